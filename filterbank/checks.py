@@ -1,0 +1,58 @@
+"""Argument checks shared by the public classes and functions. Each error gives the value and the rule."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def whole(name: str, value: Any, minimum: int = 1) -> int:
+    """``value`` as an int of at least ``minimum``. 16000.0 passes; 16000.5 and True do not."""
+    if isinstance(value, Tensor) and value.dim() == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a whole number, got {value!r}")
+    if not (isinstance(value, numbers.Integral) or float(value).is_integer()) or value < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
+    return math.floor(value)
+
+
+def number(name: str, value: Any, above: float = -math.inf) -> float:
+    """``value`` as a finite float greater than ``above``."""
+    if isinstance(value, Tensor) and value.dim() == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not above < float(value) < math.inf:
+        rule = "finite" if above == -math.inf else f"finite and above {above:g}"
+        raise ValueError(f"{name} must be {rule}, got {value!r}")
+    return float(value)
+
+
+def choice(name: str, value: Any, options: Sequence[Any]) -> None:
+    """Refuse a ``value`` that is not among ``options``."""
+    if value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+
+
+def signal(name: str, x: Tensor, filters: int = 0) -> None:
+    """Refuse all but a real floating-point ``(..., T)`` tensor, or ``(..., filters, T)`` if ``filters`` is given."""
+    if not torch.jit.is_scripting():
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{name} must be a torch.Tensor, got {type(x).__name__}; convert it with torch.as_tensor")
+        if torch.jit.is_tracing():
+            return  # Sizes are tensors in a trace, and comparing them would only warn.
+    if not x.is_floating_point():
+        raise TypeError(
+            f"{name} must be a real floating-point tensor, got {x.dtype}; "
+            "convert it with .float(), and scale integer audio to [-1, 1]"
+        )
+    if x.dim() == 0:
+        raise ValueError(f"{name} must have shape (..., samples), got a scalar")
+    if filters > 0 and (x.dim() < 2 or x.size(-2) != filters):
+        raise ValueError(
+            f"{name} must have shape (..., {filters}, samples) for a bank of {filters} filters, got {list(x.shape)}"
+        )

@@ -1,0 +1,61 @@
+"""Direct float32 convolution for a few output samples, as in streaming, where an FFT would span the whole kernel."""
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from .overlap_save import gradients
+from .runtime import array, kernel
+from .simd import LANES, load, pointer, splat, store
+
+__all__ = ["convolve", "gradients"]
+
+_TILE = 5 * LANES
+
+
+@kernel
+def _convolve(out: ndarray, x: ndarray, taps: ndarray, start: int, length: int, scratch: ndarray) -> None:
+    """Five vectors of output at a time. Each load of the input meets five taps, a vector's length apart."""
+    width = taps.shape[1]
+    signal, h, result = pointer(scratch[0], 0), pointer(scratch[1], _TILE), pointer(scratch[2], 0)
+    origin = width + 2 * _TILE  # Where the first output's own sample lies in `signal`.
+    for c in range(len(taps)):
+        # Taps under 1e-8 of the filter's peak are below float32 rounding, and most filters are far shorter than K.
+        bits, peak = taps[c].view(np.int32), np.int32(0)
+        for k in range(width):
+            peak = max(peak, np.int32(bits[k] & 0x7FFFFFFF))
+        floor, end = np.int32(peak - (27 << 23)), np.int32(0)
+        for k in range(width):
+            end = max(end, np.int32(k + 1) if np.int32(bits[k] & 0x7FFFFFFF) > floor else np.int32(0))
+        for k in range(end):
+            h[k] = taps[c, k]
+        for k in range(end, end + 2 * _TILE):
+            h[k] = 0
+        for item in range(len(x)):
+            if x.shape[1] > 1 or len(x) > 1 or c == 0:
+                row = pointer(x[item, c if x.shape[1] > 1 else 0], start)
+                for i in range(-min(start, end if x.shape[1] > 1 or len(x) > 1 else width), length):
+                    signal[origin + i] = row[i]
+            for t in range(0, length, _TILE):
+                y0 = y1 = y2 = y3 = y4 = splat(0.0)
+                for k in range(-4 * LANES, end):
+                    v = load(signal, origin + t - k)
+                    y0 += v * splat(h[k])
+                    y1 += v * splat(h[k + LANES])
+                    y2 += v * splat(h[k + 2 * LANES])
+                    y3 += v * splat(h[k + 3 * LANES])
+                    y4 += v * splat(h[k + 4 * LANES])
+                for index, y in enumerate((y0, y1, y2, y3, y4)):
+                    store(result, t + index * LANES, y)
+            target = pointer(out[item, c if out.shape[1] > 1 else 0], 0)
+            for t in range(length):
+                target[t] += result[t]
+
+
+def convolve(x: Tensor, taps: Tensor, start: int, length: int, summed: bool) -> Tensor:
+    """As the other engines, for real taps and ``start + length <= T``."""
+    out = np.zeros((len(x), 1 if summed else len(taps), length), np.float32)
+    scratch = np.zeros((3, taps.size(1) + length + 4 * _TILE), np.float32)
+    _convolve(out, array(x), array(taps), start, length, scratch)
+    return torch.from_numpy(out)

@@ -1,0 +1,94 @@
+"""Sub-bands or events to audio."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .. import checks
+from ..bank import Gammatone
+from ..engines import choose, convolution, direct, modes, scatter
+from ..events import Events, check_events
+from . import streaming
+from .base import BankLayer, as_rows, from_rows
+from .streaming import StreamState
+
+
+class Synthesis(BankLayer):
+    """Drive each filter with its own input and sum: ``y[t] = sum_c sum_k h[c, k] x[c, t - k]``.
+
+    The input is dense, ``(..., C, T)``, or :class:`Events` with ``length=``. Events are scattered straight into the
+    output by every engine but ``"masked"``, and are differentiable in the bank and in their amplitudes.
+
+    Args:
+        bank: The filters. Layers may share one.
+        engine: ``"auto"``, ``"masked"``, ``"grouped"``, ``"fft"`` or ``"triton"``. They agree up to rounding.
+
+    >>> synthesis = Synthesis(Gammatone(16000, 32))
+    >>> synthesis(torch.randn(2, 32, 1000)).shape
+    torch.Size([2, 1000])
+    >>> synthesis(Events(torch.tensor([0, 80]), torch.tensor([2, 9]), torch.ones(2)), length=400).shape
+    torch.Size([400])
+    """
+
+    def __init__(self, bank: Gammatone, *, engine: str = "auto") -> None:
+        super().__init__(bank, engine, choose.CONVOLUTION_ENGINES)
+
+    def forward(self, x: Tensor | Events, length: int | None = None) -> Tensor:
+        """``(..., length)`` audio. For dense input, ``length`` defaults to ``T``; a greater one keeps the tails."""
+        if not torch.jit.is_scripting():
+            if isinstance(x, Events):
+                check_events(x, self.bank.n_filters)
+            else:
+                checks.signal("the input, unless it is filterbank.Events,", x)
+            if length is not None and not torch.compiler.is_compiling() and not torch.jit.is_tracing():
+                length = checks.whole("length", length, 0)
+        if isinstance(x, Tensor):
+            return self._dense(x, length, True).squeeze(-2)
+        if length is None:
+            raise ValueError("events need length=, the number of samples to render")
+        return self._sparse(x, length)
+
+    @torch.jit.export
+    def bands(self, x: Tensor) -> Tensor:
+        """Each filter's output for ``(..., C, T)`` input, before the sum."""
+        return self._dense(x, None, False)
+
+    def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
+        """Synthesise the next ``(..., C, n)`` samples of a stream."""
+        checks.signal("chunk", chunk, self.bank.n_filters)
+        memory = self.bank.kernel_size - 1
+        joined, state = streaming.resume(self._working(chunk), state, memory)
+        taps, kept = streaming.current_filters(self.bank, state, lambda: self._filters(joined.dtype))
+        out = convolution.convolve(as_rows(joined, 2), taps, self.mask, memory, chunk.size(-1), True, self.engine)
+        out = from_rows(out[:, 0].to(self._result_dtype(chunk)), chunk, 2)
+        return out, StreamState(streaming.remember(joined, memory), filters=kept)
+
+    def _filters(self, dtype: torch.dtype) -> Tensor:
+        return self.bank._filters(dtype, False, self.engine)
+
+    def _dense(self, x: Tensor, length: int | None, summed: bool) -> Tensor:
+        checks.signal("the input", x, self.bank.n_filters)
+        rows = as_rows(self._working(x), 2)
+        size = x.size(-1) if length is None else length
+        if not torch.jit.is_scripting() and not modes.portable():
+            out = convolution.convolve(rows, self._filters(rows.dtype), self.mask, 0, size, summed, self.engine)
+        else:
+            taps = self.bank._taps(rows.dtype, False)
+            padded = functional.pad(rows, (self.bank.kernel_size - 1, 0 if length is None else size - x.size(-1)))
+            # Taking the filters as input channels of one output sums them without holding the bands.
+            out = functional.conv1d(padded, taps.flip(1)[None]) if summed else direct.grouped(padded, taps, False)
+        return from_rows(out.to(self._result_dtype(x)), x, 2)
+
+    def _sparse(self, events: Events, length: int) -> Tensor:
+        time, channel = as_rows(events.time, 1).long(), as_rows(events.channel, 1).long()
+        amplitude = as_rows(self._working(events.amplitude), 1)
+        if not torch.jit.is_scripting() and not modes.portable():
+            taps = self._filters(amplitude.dtype)
+            if self.engine == "masked":
+                dense = scatter.densify(time, channel, amplitude, self.bank.n_filters, taps.size(1), length)
+                out = convolution.convolve(dense, taps, self.mask, taps.size(1) - 1, length, True, "masked")[:, 0]
+            else:
+                out = scatter.render(time, channel, amplitude, taps, length)
+        else:
+            out = scatter.plain(time, channel, amplitude, self.bank._taps(amplitude.dtype, False), length)
+        return from_rows(out.to(self._result_dtype(events.amplitude)), events.amplitude, 1)

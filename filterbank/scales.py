@@ -1,0 +1,42 @@
+"""The ERB scales of Glasberg and Moore (1990), and the smooth map that keeps a trained value in bounds."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def erb(hz: Tensor) -> Tensor:
+    """Equivalent rectangular bandwidth, in Hz, of the auditory filter at ``hz``."""
+    return 24.7 * (4.37e-3 * hz + 1)
+
+
+def hz_to_erb_rate(hz: Tensor) -> Tensor:
+    """The number of ERBs below ``hz``."""
+    return torch.log1p(4.37e-3 * hz) / (24.7 * 4.37e-3)
+
+
+def erb_rate_to_hz(rate: Tensor) -> Tensor:
+    """The inverse of :func:`hz_to_erb_rate`."""
+    return torch.expm1(rate * (24.7 * 4.37e-3)) / 4.37e-3
+
+
+def erb_space(f_min: float, f_max: float, count: int) -> Tensor:
+    """``count`` frequencies at equal steps of ERB rate, with both ends included."""
+    low, high = hz_to_erb_rate(torch.tensor([f_min, f_max], dtype=torch.float64, device="cpu")).tolist()
+    return erb_rate_to_hz(torch.linspace(low, high, count, dtype=torch.float64, device="cpu"))
+
+
+def erb_bandwidth(hz: Tensor, order: Tensor) -> Tensor:
+    """The ``bandwidth`` at which a gammatone of this order is one ERB wide."""
+    return erb(hz) * torch.exp(torch.lgamma(order) - torch.lgamma(order - 0.5)) / math.sqrt(math.pi)
+
+
+def bound(raw: Tensor, low: float, high: float) -> Tensor:
+    """Map the real line onto ``(low, high)``, with slope 1 in the middle."""
+    return torch.sigmoid(raw * (4 / (high - low))) * (high - low) + low
+
+
+def unbound(value: Tensor, low: float, high: float) -> Tensor:
+    """The inverse of :func:`bound`, finite even at the bounds."""
+    return torch.logit((value - low) / (high - low), eps=1e-9) * ((high - low) / 4)
