@@ -1,8 +1,9 @@
 """Matching pursuit: the few events that best explain a recording."""
 
+import itertools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -11,8 +12,10 @@ from torch import Tensor
 from . import checks, limits
 from .bank import Gammatone, check_bank
 from .events import Events
+from .layers.synthesis import Synthesis
 
 _GRAM_FLOOR = 3e-4  # Correlations between atoms under this are left out of the running updates.
+_PIECE = 2**25  # Filters x samples in one piece of a long recording: 33 s at 64 filters and 16 kHz.
 _DROP = 3e-3  # Their error builds up, so the correlations are measured afresh once the peak has fallen this far.
 
 
@@ -96,6 +99,27 @@ def pursue(bank: Gammatone, audio: Tensor, counts: Sequence[int], refit: bool, s
     dtype = torch.promote_types(audio.dtype, torch.float32)
     parts = torch.from_numpy(time), torch.from_numpy(channel), torch.from_numpy(amplitude).to(dtype)
     return Events(*(part.to(audio.device) for part in parts))
+
+
+@torch.no_grad()
+def pursue_long(
+    bank: Gammatone, audio: Tensor, per_second: float | None, refit: bool = False, snr_db: float | None = None,
+    progress: Callable[[int], object] = lambda samples: None,
+) -> Events:  # fmt: skip
+    """Events for ``(T,)`` audio of any length, a piece at a time. Each piece codes what earlier ones left of it."""
+    synthesis, reach = Synthesis(bank), bank.kernel_size
+    pieces = -(-len(audio) * bank.n_filters // _PIECE) or 1
+    rest, found = audio.clone(), []
+    for start, stop in itertools.pairwise(len(audio) * piece // pieces for piece in range(pieces + 1)):
+        count = None if per_second is None else math.ceil(per_second * (stop - start) / bank.sample_rate)
+        # A piece starts early, to mend what the last one's events did past its end and could not see.
+        begin = max(start - reach, 0)
+        events = matching_pursuit(bank, rest[begin:stop], count, refit, snr_db=snr_db)
+        low, high = max(begin - reach, 0), min(stop + reach, len(audio))
+        rest[low:high] -= synthesis(events._replace(time=events.time + begin - low), length=high - low)
+        found.append([part[events.amplitude != 0] for part in events._replace(time=events.time + begin)])
+        progress(stop - start)
+    return Events(*map(torch.cat, zip(*found, strict=True)))
 
 
 class _Atoms:

@@ -1,0 +1,161 @@
+"""``fit``, ``validate``, ``test`` and ``predict``, on LightningCLI."""
+
+import functools
+import json
+import logging
+import os
+import re
+import sys
+import warnings
+from typing import Any, NoReturn
+
+import torch
+import yaml
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple, instantiate_class
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
+
+from ..training.checkpoints import SafeCheckpoints
+from ..training.data import BankData
+from ..training.results import Results
+from ..training.run import Run
+from ..training.task import BankTask
+from . import TRAINING, layering
+
+_TRAINER = {
+    "default_root_dir": "runs",
+    "max_epochs": 100,
+    "devices": 1,
+    "logger": False,
+    "enable_checkpointing": False,  # Lightning's own; a run always keeps last.ckpt and best.ckpt.
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+    "log_every_n_steps": 1,
+}
+# Advice that does not apply here, and notices that pass between Lightning, torch and the parser.
+_NOISE = (
+    ".*does not have many workers", ".*LeafSpec", ".*args parameter is intended", ".*Be aware that when using `ckpt_path`",
+    ".*but have no logger configured", r"(?s).*jsonargparse.*deprecat", r"(?s).*deprecated in v\d", ".*eval mode at the start",
+)  # fmt: skip
+
+
+class _Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        lines = [line.strip(" -") for line in message.splitlines() if line.strip()]
+        key = re.findall(r'Parser key "([\w.]+)"', message)
+        if len(lines) > 2:  # A union of types reports each member's failure; the causes are what matters.
+            causes = [line for line in lines if re.search("not accepted|not expected|Expected a|Unable|required", line)]
+            lines = [f"{'.'.join(key)}:"] * bool(key) + [c for c in causes if "NoneType" not in c][:2] if causes else lines[:3]
+        raise ValueError(" ".join(lines)[:400].rstrip(".") + "; see `filterbank fit --help`")
+
+
+class _Command(LightningCLI):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--bank", type=str | None, help="Start from, or score, the bank in this file.")
+        parser.add_class_arguments(Run, "run")
+        parser.add_optimizer_args()
+        parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
+        parser.set_defaults(
+            model={"class_path": "filterbank.training.FitBank"},
+            data={"class_path": "filterbank.training.AudioFolder"},
+            optimizer={"class_path": "torch.optim.Adam", "init_args": {"lr": 0.02}},
+        )
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        """Parse twice: once to find a checkpoint or a bank file, and again with its settings under the user's."""
+        command, *rest = layering.clean_configs(args)
+        first = parser.parse_args([command, *(word for word in rest if not word.startswith("--print_config"))])[command]
+        self.stored = None
+        if first.ckpt_path and first.bank:
+            raise ValueError("--ckpt_path and --bank both give the bank; pass one of them")
+        if first.ckpt_path:
+            self.stored = layering.from_checkpoint(str(first.ckpt_path), command)
+        base = layering.from_bank(first.bank) if first.bank else self.stored
+        self.config = parser.parse_args([command, *(["--config", json.dumps(base)] if base else []), *rest])
+        self.config[command].bank = None  # Its values are in the config now, which so stands by itself.
+        if self.stored:
+            layering.refuse_overridden(self.stored, self._as_dict(command), command)
+
+    def _parse_ckpt_path(self) -> None:
+        """Lightning would lay the checkpoint's settings over the user's."""
+
+    def _as_dict(self, command: str, **options: bool) -> dict[str, Any]:
+        return yaml.safe_load(self._parser(command).dump(self.config[command], skip_none=False, **options))
+
+    def instantiate_classes(self) -> None:
+        command = str(self.subcommand)
+        config = self.config[command]
+        for key in ("path", "val_path"):  # So that a checkpoint finds its data from any working folder.
+            if config.data.get(f"init_args.{key}"):
+                config.data.init_args[key] = os.path.abspath(os.path.expanduser(config.data.init_args[key]))
+        data = instantiate_class((), config.data.as_dict())
+        settings = config.model.init_args
+        for key, value in data.task_defaults().items():
+            if key in settings and settings[key] is None:
+                settings[key] = value
+        self.config_init = self.parser.instantiate_classes(self.config)
+        self.datamodule, self.model = data, self._get(self.config_init, "model")
+        self.model.make_optimizer = functools.partial(_build, self._get(self.config_init, "optimizer"))
+        if schedule := self._get(self.config_init, "lr_scheduler"):
+            self.model.make_scheduler = functools.partial(_build, schedule)
+
+        self.run = self._get(self.config_init, "run")
+        whole = self._as_dict(command)
+        whole.pop("ckpt_path"), whole.pop("weights_only", None)
+        # Only the trainer settings that were chosen are kept, so that later versions of Lightning can read them.
+        defaults = self._parser(command).get_defaults().trainer
+        whole["trainer"] = {key: value for key, value in whole["trainer"].items() if value != defaults[key]}
+        self.run.config = yaml.safe_dump(whole, sort_keys=False)
+
+        options = self._get(self.config_init, "trainer")
+        extras = [self.run if command == "fit" else Results()]
+        if options.enable_progress_bar is not False and not any("Progress" in type(c).__name__ for c in _listed(options.callbacks)):
+            extras.append(TQDMProgressBar())
+        plugins = [*_listed(options.plugins), SafeCheckpoints()]
+        self.trainer = Trainer(**{**options, "callbacks": _listed(options.callbacks) + extras, "plugins": plugins})
+
+    def fit(self, **kwargs: Any) -> None:
+        try:
+            self.trainer.fit(**kwargs)
+        except (SystemExit, KeyboardInterrupt, OSError, FloatingPointError) as error:
+            last = self.run.folder and self.run.path("checkpoints", "last.ckpt")
+            if last and last.exists() and self.trainer.is_global_zero:
+                print(f"\nStopped. The best bank so far is {self.run.path('bank.json')}", file=sys.stderr)
+                print(f"Carry on with: filterbank fit --ckpt_path {last}", file=sys.stderr)
+            if isinstance(error, SIGTERMException):  # Which would otherwise exit with 0, as if the run had finished.
+                raise SystemExit(143) from None
+            raise
+        if self.trainer.is_global_zero:
+            print(self.run.closing_words())
+
+    def predict(self, **kwargs: Any) -> None:
+        self.trainer.predict(**kwargs | {"return_predictions": False})
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list) else [value]
+
+
+def _build(config: Any, first: Any) -> Any:
+    return instantiate_class(first, config if isinstance(config, dict) else config.as_dict())
+
+
+def run(args: list[str]) -> int:
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in _NOISE:
+        warnings.filterwarnings("ignore", message)
+    try:
+        _Command(
+            BankTask, BankData, subclass_mode_model=True, subclass_mode_data=True, save_config_callback=None,
+            trainer_defaults=_TRAINER, seed_everything_default=0, parser_class=_Parser, args=args,
+            parser_kwargs={"prog": "filterbank", **{name: {"description": text} for name, text in TRAINING.items()}},
+            auto_configure_optimizers=False, load_from_checkpoint_support=False,
+        )  # fmt: skip
+    except MisconfigurationException as error:
+        raise ValueError(" ".join(str(error).split())) from None
+    finally:
+        if torch.distributed.is_available() and torch.distributed.is_initialized() and sys.exc_info()[0] is None:
+            torch.distributed.destroy_process_group()
+    return 0

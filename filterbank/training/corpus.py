@@ -1,0 +1,107 @@
+"""A data module's files: their headers, the ones that can't be read, and the split for validation."""
+
+import collections
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from .. import checks
+from ..io.audio import audio_info
+from ..io.resample import Resampler
+from .data import BankData
+
+MAX_VALIDATION_FILES = 500
+
+
+class Recording(NamedTuple):
+    path: str
+    frames: int
+    rate: int
+
+    def length(self, sample_rate: int) -> int:
+        return Resampler(self.rate, sample_rate).length(self.frames)
+
+
+class FileData(BankData):
+    """The base of the data modules that read files.
+
+    Args:
+        path: A folder, searched at any depth, or one file.
+        val_path: Validate on these files. Without it, a share of ``path`` is held out.
+        val_fraction: That share, up to 500 files.
+        strict: Stop at a file that can't be read, rather than name it and go on.
+    """
+
+    def __init__(
+        self,
+        path: str | None = None,
+        val_path: str | None = None,
+        val_fraction: float = 0.15,
+        strict: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if path is None:
+            raise ValueError("no audio was given; pass --data.path with a folder of recordings, or one file")
+        if checks.number("val_fraction", val_fraction, 0) >= 1:
+            raise ValueError(f"val_fraction must be between 0 and 1, got {val_fraction}")
+        self.path, self.val_path = os.fspath(path), val_path and os.fspath(val_path)
+        self.val_fraction, self.strict = val_fraction, strict
+        self.skipped: dict[str, str] = {}
+        self._scanned: dict[str, list[Recording]] = {}
+
+    def find(self, path: str) -> Iterable[str]:
+        """The files that ``path`` stands for."""
+        raise NotImplementedError
+
+    def recordings(self, path: str) -> list[Recording]:
+        """The files whose headers can be read. No audio is decoded."""
+        if path not in self._scanned:
+            found, problems = [], {}
+            for file in tqdm(self.find(path), "Reading headers", unit=" files", delay=2, leave=False):
+                try:
+                    found.append(Recording(file, *audio_info(file)))
+                except (ValueError, OSError) as error:
+                    problems[file] = str(error)
+            if not found:
+                raise ValueError(f"none of the audio in {path} can be read: {next(iter(problems.values()), 'it is empty')}")
+            self.report(problems)
+            self._scanned[path] = found
+        return self._scanned[path]
+
+    def report(self, problems: dict[str, str]) -> None:
+        for name, problem in problems.items():
+            if self.strict:
+                raise ValueError(problem)
+            if name not in self.skipped:
+                self.skipped[name] = problem
+                warnings.warn(f"skipped: {problem}", stacklevel=2)
+
+    def task_defaults(self) -> dict[str, Any]:
+        """The rate at which most of the audio, by duration, was recorded."""
+        seconds: collections.Counter[int] = collections.Counter()
+        for recording in self.recordings(self.path):
+            seconds[recording.rate] += recording.frames / recording.rate  # type: ignore[assignment]
+        return {"sample_rate": seconds.most_common(1)[0][0]}
+
+    def split(self, part: str) -> list[Recording]:
+        """The files of a part. "test" and "predict" take all of ``path``; the same files are always held out."""
+        everything = self.recordings(self.path)
+        if part not in ("train", "val"):
+            return everything
+        if self.val_path:
+            held = self.recordings(self.val_path)
+        else:
+            count = min(max(1, round(self.val_fraction * len(everything))), len(everything) - 1, MAX_VALIDATION_FILES)
+            held = [everything[i] for i in sorted(np.random.RandomState(0).permutation(len(everything))[:count])]
+        if part == "val":
+            return held
+        names = {os.path.abspath(recording.path) for recording in held}
+        rest = [recording for recording in everything if os.path.abspath(recording.path) not in names]
+        if not rest:
+            raise ValueError(f"every file of {self.path} is also under val_path; leave some to train on")
+        return rest

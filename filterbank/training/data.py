@@ -1,0 +1,162 @@
+"""What every data module shares: reproducible epochs, sharding across ranks, and the form of a batch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from .. import checks
+from ..bank import Gammatone
+from ..events import Events
+
+_NO_EVENTS = Events(torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.long), torch.zeros(0))
+
+
+@dataclass
+class Item:
+    """One stretch of audio. ``weight`` is its share of the batch's loss: zero for padding, or if it has a problem."""
+
+    name: str
+    audio: Tensor
+    events: Events | None = None
+    label: int = 0
+    problem: str = ""
+    weight: float = 0.0
+
+
+@dataclass
+class Batch:
+    """Items padded to one length. The lists stay on the host, so reading them never stalls a device."""
+
+    audio: Tensor
+    events: Events
+    label: Tensor
+    weight: Tensor
+    names: list[str]
+    lengths: list[int]
+    has_events: list[bool]
+    counted: list[bool]
+    problems: dict[str, str]
+
+
+def collate(items: Sequence[Item]) -> Batch:
+    events = zip(*(item.events or _NO_EVENTS for item in items), strict=True)
+    return Batch(
+        audio=pad_sequence([item.audio for item in items], batch_first=True),
+        events=Events(*(pad_sequence(list(parts), batch_first=True) for parts in events)),
+        label=torch.tensor([item.label for item in items]),
+        weight=torch.tensor([item.weight for item in items]),
+        names=[item.name for item in items],
+        lengths=[len(item.audio) for item in items],
+        has_events=[item.events is not None for item in items],
+        counted=[item.weight > 0 for item in items],
+        problems={item.name: item.problem for item in items if item.problem},
+    )
+
+
+class Items(Dataset[Item]):
+    """Items that are read only when asked for. A file's fault travels in the item, so that no worker dies of it."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def name(self, index: int) -> str:
+        raise NotImplementedError
+
+    def read(self, index: int, random: np.random.Generator) -> Item:
+        raise NotImplementedError
+
+    def __getitem__(self, key: tuple[int, int, float]) -> Item:
+        index, seed, weight = key
+        try:
+            item = self.read(index, np.random.default_rng([seed, index]))
+        except (ValueError, OSError) as error:
+            return Item(self.name(index), torch.zeros(1), _NO_EVENTS, problem=str(error))
+        item.weight = weight
+        return item
+
+
+class Shard(DistributedSampler):
+    """One rank's part of an epoch, which depends only on the seed and the epoch's number.
+
+    Ranks take turns through one order, so together they see the batches that a single process would. Where items run
+    out, ranks get repeats of weight zero. Being a ``DistributedSampler`` tells Lightning not to shard it again.
+    """
+
+    def __init__(self, items: Items, batch_size: int, ranks: int, rank: int, seed: Callable[[], int] | None) -> None:
+        super().__init__(items, ranks, rank, shuffle=seed is not None)
+        self.count, self.global_batch, self.epoch_seed = len(items), batch_size * ranks, seed
+
+    def __iter__(self) -> Iterator[Any]:
+        seed = self.epoch_seed() if self.epoch_seed else 0
+        order = np.random.default_rng(seed).permutation(self.count) if self.shuffle else range(self.count)
+        for place in range(self.rank, self.total_size, self.num_replicas):
+            in_batch = min(self.global_batch, self.count - place // self.global_batch * self.global_batch)
+            yield int(order[place % self.count]), seed, self.num_replicas / in_batch if place < self.count else 0.0
+
+
+class BankData(LightningDataModule):
+    """The base of the data modules. They take the sample rate from the task's bank, so the two cannot disagree.
+
+    Args:
+        batch_size: Items per step on each device.
+        num_workers: Processes that read ahead; 0 reads in the training process.
+    """
+
+    def __init__(self, batch_size: int = 8, num_workers: int = 0) -> None:
+        super().__init__()
+        self.batch_size = checks.whole("batch_size", batch_size)
+        self.num_workers = checks.whole("num_workers", num_workers, 0)
+        self._seed = torch.initial_seed() % 2**32
+
+    def items(self, part: str, bank: Gammatone) -> Items:
+        """The items of "train", "val", "test" or "predict"."""
+        raise NotImplementedError
+
+    def task_defaults(self) -> dict[str, Any]:
+        """What the data suggest for the task's settings that were left open."""
+        return {"sample_rate": 16000}
+
+    def report(self, problems: dict[str, str]) -> None:
+        """Hear of the files that a batch could not read."""
+        for problem in problems.values():
+            raise ValueError(problem)
+
+    def setup(self, stage: str) -> None:
+        assert self.trainer is not None
+        self._seed = self.trainer.strategy.broadcast(self._seed)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self._seed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._seed = state_dict["seed"]
+
+    def train_dataloader(self) -> DataLoader[Item]:
+        return self._loader("train")
+
+    def val_dataloader(self) -> DataLoader[Item]:
+        return self._loader("val")
+
+    def test_dataloader(self) -> DataLoader[Item]:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> DataLoader[Item]:
+        return self._loader("predict")
+
+    def _loader(self, part: str) -> DataLoader[Item]:
+        trainer: Any = self.trainer
+        if trainer is None:
+            raise ValueError("this data module reads at its task's sample rate; pass both to a Trainer")
+        items = self.items(part, trainer.lightning_module.bank)
+        size = 1 if part == "predict" else self.batch_size
+        # Lightning calls set_epoch after a resumed loader has begun to read ahead, so the epoch is asked for instead.
+        seed = (lambda: (self._seed << 32) + trainer.current_epoch) if part == "train" else None
+        shard = Shard(items, size, trainer.world_size, trainer.global_rank, seed)
+        return DataLoader(items, size, sampler=shard, num_workers=self.num_workers, collate_fn=collate)

@@ -1,0 +1,177 @@
+"""The run folder: config, metrics, checkpoints, the best bank and a summary, all written by rank 0."""
+
+import importlib.util
+import itertools
+import json
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from .. import checks
+from ..io.banks import save_settings
+from ..io.files import write_text
+from ..io.tables import write_table
+from .task import gather
+
+
+def new_folder(root: str | os.PathLike[str]) -> Path:
+    """Make the next ``run-NNN`` under ``root``. Creating it is the test, so runs that start together cannot clash."""
+    try:
+        Path(root).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise type(error)(f"can't keep runs in {root}: {error.strerror}; set --trainer.default_root_dir") from None
+    taken = [int(match[1]) for name in os.listdir(root) if (match := re.fullmatch(r"run-(\d+)", name))]
+    number = max(taken, default=0)
+    while True:
+        number += 1
+        try:
+            (folder := Path(root) / f"run-{number:03d}").mkdir()
+        except FileExistsError:
+            continue
+        return folder
+
+
+def skipped_files(trainer: Any) -> dict[str, str]:
+    """The files that any rank has skipped, each with the reason."""
+    return {name: why for part in gather(getattr(trainer.datamodule, "skipped", {})) for name, why in part.items()}
+
+
+def skipped_line(skipped: dict[str, str]) -> str:
+    return f"Skipped {len(skipped)} unreadable file{'s' * (len(skipped) > 1)}, named above.\n" if skipped else ""
+
+
+class Run(Callback):
+    """Keeps a fit's results in a new folder, and stops it early.
+
+    Args:
+        patience: Stop after this many validations without a new best; null never stops early.
+        save_every_n_steps: Write last.ckpt this often, besides at the end of each epoch.
+    """
+
+    def __init__(self, patience: int | None = 8, save_every_n_steps: int = 1000) -> None:
+        self.patience = None if patience is None else checks.whole("patience", patience)
+        self.save_every_n_steps = checks.whole("save_every_n_steps", save_every_n_steps)
+        self.config = ""  # YAML
+        self.summary: dict[str, Any] = {}
+        self.folder: Path | None = None
+        self.history: list[dict[str, float]] = []  # one row per validation
+        self.before: dict[str, Any] = {}
+        self.best: dict[str, Any] = {}
+        self.stale = 0
+        self.losses: list[float] = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("config", "history", "before", "best", "stale", "losses")}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update({key: value for key, value in state_dict.items() if key != "config"})
+
+    def path(self, *names: str) -> Path:
+        assert self.folder is not None
+        return self.folder.joinpath(*names)
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if not self.before:  # Ahead of the folder, so that data which can't be scored leave nothing behind.
+            pl_module.evaluate(self._validation_batches(trainer))
+        self.folder = trainer.strategy.broadcast(new_folder(trainer.default_root_dir) if trainer.is_global_zero else None)
+        if trainer.is_global_zero:
+            write_text(self.path("config.yaml"), self.config)
+        if importlib.util.find_spec("tensorboard") is not None:
+            trainer.loggers = [*trainer.loggers, TensorBoardLogger(self.path(), "", "tensorboard", default_hp_metric=False)]
+        if not self.before:
+            self._record(trainer, pl_module)
+            self.before = self.best
+        self._write(trainer)
+        self._save(trainer, "last")
+        if self.best["step"] == trainer.global_step:
+            self._save(trainer, "best")
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self.losses.append(float(trainer.callback_metrics["train_loss"]))
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        if batch_idx > 0 and trainer.global_step > 0 and trainer.global_step % self.save_every_n_steps == 0:
+            self._save(trainer, "last")
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and self.folder is not None:
+            self._validated(trainer, pl_module)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self._save(trainer, "last")
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if self.history[-1]["step"] != trainer.global_step:
+            pl_module.evaluate(self._validation_batches(trainer))
+            self._validated(trainer, pl_module)
+            self._save(trainer, "last")
+        skipped = skipped_files(trainer)
+        if not trainer.is_global_zero:
+            return
+        summary: dict[str, Any] = {"steps": trainer.global_step, "best_step": self.best["step"]}
+        for key, value in self.best["metrics"].items():
+            summary |= {f"{key}_before": self.before["metrics"].get(key), f"{key}_after": value}
+        summary |= {"stopped_early": self._exhausted(), "skipped": skipped}
+        summary |= {"val_files_before": self.before["files"], "val_files_after": self.best["files"]}
+        write_text(self.path("summary.json"), json.dumps(summary, indent=2) + "\n")
+        self.summary = summary
+
+    def closing_words(self) -> str:
+        summary = self.summary
+        if not summary:
+            return "Nothing was trained: the run has already reached --trainer.max_epochs or --trainer.max_steps."
+        lines = [f"Stopped early: no new best in {self.patience} validations."] if summary["stopped_early"] else []
+        for key, label, form in (("snr_db", "SNR", "{:.2f} dB"), ("accuracy", "accuracy", "{:.1%}")):
+            if f"val_{key}_after" in summary:
+                before, after = (form.format(summary[f"val_{key}_{when}"]) for when in ("before", "after"))
+                lines.append(f"Validation {label}: {before} before, {after} after (step {summary['best_step']}).")
+        return "\n".join([*lines, f"{skipped_line(summary['skipped'])}Results are in {self.folder}"])
+
+    def _exhausted(self) -> bool:
+        return self.patience is not None and self.stale >= self.patience
+
+    def _validation_batches(self, trainer: Any) -> Any:
+        loader, limit = trainer.datamodule.val_dataloader(), trainer.limit_val_batches
+        count = limit if isinstance(limit, int) else int(limit * len(loader))
+        return itertools.islice(loader, count or len(loader))
+
+    def _validated(self, trainer: Trainer, task: Any) -> None:
+        improved = self._record(trainer, task)
+        self._write(trainer)
+        if improved:
+            self._save(trainer, "best")
+        trainer.should_stop = trainer.should_stop or self._exhausted()
+
+    def _record(self, trainer: Trainer, task: Any) -> bool:
+        """Note the task's latest validation, and say whether it is the best so far."""
+        score = task.metrics[task.monitor]
+        if not math.isfinite(score):
+            names = [name for name, metrics in task.per_file.items() if not all(map(math.isfinite, metrics.values()))]
+            raise FloatingPointError(
+                f"{task.monitor} is not finite at step {trainer.global_step}, on {', '.join(names[:8])}; "
+                "check those files, or lower the learning rate"
+            )
+        row = {"epoch": trainer.current_epoch, "step": trainer.global_step, **task.metrics}
+        self.history.append(row | ({"train_loss": sum(self.losses) / len(self.losses)} if self.losses else {}))
+        self.losses = []
+        sign = 1 if task.higher_is_better else -1
+        if self.best and sign * score <= sign * self.best["metrics"][task.monitor]:
+            self.stale += 1
+            return False
+        self.best = {"step": trainer.global_step, "metrics": task.metrics, "files": task.per_file}
+        self.best["bank"], self.stale = task.bank._settings(), 0
+        return True
+
+    def _write(self, trainer: Trainer) -> None:
+        if trainer.is_global_zero:
+            columns = ["epoch", "step", "train_loss", *self.before["metrics"]]
+            write_table(self.path("metrics.csv"), columns, ([row.get(c, "") for c in columns] for row in self.history))
+            save_settings(self.best["bank"], self.path("bank.json"))
+
+    def _save(self, trainer: Trainer, name: str) -> None:
+        trainer.save_checkpoint(self.path("checkpoints", f"{name}.ckpt"), weights_only=False)

@@ -1,0 +1,252 @@
+"""What every task shares: the bank, its optimiser, guards on the loss, and metrics gathered file by file."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, distributed
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from .. import checks
+from ..bank import QUANTITIES, TAIL_SHARE, Gammatone
+from . import checkpoints
+from .data import BankData, Batch
+
+
+def plain(value: Any) -> Any:
+    """``value`` in built-in types, which a checkpoint can hold and still load under ``weights_only``."""
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {plain(key): plain(entry) for key, entry in value.items()}
+    return [plain(entry) for entry in value] if isinstance(value, list | tuple | set) else value
+
+
+def gather(value: Any) -> list[Any]:
+    """Every rank's ``value``."""
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return [value]
+    values = [None] * distributed.get_world_size()
+    with torch.inference_mode(False):
+        distributed.all_gather_object(values, value)
+    return values
+
+
+class BankTask(LightningModule):
+    """The base of the tasks. It owns a :class:`filterbank.Gammatone`, whose arguments it takes.
+
+    Set ``make_optimizer`` and ``make_scheduler`` to choose those from Python; the default is Adam at 0.02.
+
+    Args:
+        sample_rate: In Hz. On the command line the default is the rate of most of the audio.
+        n_filters: The number of filters; 32 unless given.
+        f_min: The lowest centre; 60 Hz unless given.
+        f_max: The highest centre; 0.95 of Nyquist unless given.
+        center_freq: The centres in Hz, in place of the three settings above.
+        order: The starting order, between 0.5 and 16: a number or one per filter.
+        bandwidth: The starting bandwidth in Hz; one ERB unless given.
+        gain: The starting gain.
+        phase: The starting phase in radians.
+        carrier: False leaves gamma envelopes without the cosine.
+        norm: "peak", "energy" or "none".
+        kernel_size: Taps per filter; chosen from the filters unless given.
+        samples_per_period: Gives each filter its own clock.
+        trainable: true, false, or a list of center_freq, bandwidth, order, gain and phase.
+        engine: How the filters are run.
+        learning_rates: Rates for single quantities, in place of the optimiser's, such as {"center_freq": 0.005}.
+    """
+
+    monitor = "val_loss"
+    higher_is_better = False
+
+    def __init__(
+        self,
+        sample_rate: int | None = None,
+        n_filters: int | None = None,
+        f_min: float | None = None,
+        f_max: float | None = None,
+        center_freq: list[float] | None = None,
+        order: float | list[float] = 4.0,
+        bandwidth: float | list[float] | None = None,
+        gain: float | list[float] = 1.0,
+        phase: float | list[float] = 0.0,
+        carrier: bool = True,
+        norm: str = "peak",
+        kernel_size: int | None = None,
+        samples_per_period: float | None = None,
+        trainable: bool | list[str] = True,
+        engine: str = "auto",
+        learning_rates: dict[str, float] | None = None,
+    ) -> None:
+        super().__init__()
+        if sample_rate is None:
+            raise ValueError("the task needs a sample_rate, in Hz")
+        if center_freq is not None and (n_filters, f_min, f_max) != (None, None, None):
+            raise ValueError("center_freq, or a bank file, sets the centres; leave out n_filters, f_min and f_max")
+        self.bank = Gammatone(
+            sample_rate, 32 if n_filters is None else n_filters, f_min=60.0 if f_min is None else f_min, f_max=f_max,
+            center_freq=center_freq, order=order, bandwidth=bandwidth, gain=gain, phase=phase, carrier=carrier,
+            norm=norm, kernel_size=kernel_size, samples_per_period=samples_per_period, trainable=trainable,
+        )  # fmt: skip
+        self.engine = engine
+        self.learning_rates = dict(learning_rates or {})
+        for name, rate in self.learning_rates.items():
+            checks.choice("each key of learning_rates", name, QUANTITIES)
+            checks.number(f"the learning rate of {name}", rate, 0)
+        self.save_hyperparameters(logger=False)
+        self.hparams.update(plain(dict(self.hparams)))
+        self._hparams_initial = dict(self.hparams)
+
+        self.make_optimizer: Callable[..., torch.optim.Optimizer] = functools.partial(torch.optim.Adam, lr=0.02)
+        self.make_scheduler: Callable[[torch.optim.Optimizer], Any] | None = None
+        self.start = self.bank._settings()
+        self.metrics: dict[str, float] = {}  # of the last evaluation
+        self.per_file: dict[str, dict[str, float]] = {}
+        self._sums: dict[str, np.ndarray] = {}
+        self._allowed_tail: Tensor | None = (2 * self.bank.truncation()).clamp(min=TAIL_SHARE).cpu()
+        self._synchronised: tuple[str, ...] = ()
+        self._resting: list[str] = []
+
+    def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each item's loss, ``(B,)``, and ``(B, n)`` further figures that add up over a file's items."""
+        raise NotImplementedError
+
+    def describe(self, sums: np.ndarray) -> dict[str, float]:
+        """A file's metrics, from the sums of those figures."""
+        raise NotImplementedError
+
+    def configure_optimizers(self) -> Any:
+        # Lightning calls this just after DDP has noted, once and for all, which parameters it keeps in step.
+        self._synchronised = self.bank.trainable
+        groups: list[dict[str, Any]] = []
+        for name in QUANTITIES:  # Frozen ones too, so that they can be unfrozen later.
+            group = {"params": [self.bank._raw(name)], "name": name}
+            if name != "gain":
+                group["weight_decay"] = 0.0  # Decay would pull these to the middle of their range: a retuning.
+            groups.append(group | ({"lr": self.learning_rates[name]} if name in self.learning_rates else {}))
+        others = [p for p in self.parameters() if all(p is not own for own in self.bank.parameters())]
+        optimizer = self.make_optimizer(groups + ([{"params": others, "name": "others"}] if others else []))
+        if self.make_scheduler is None:
+            return optimizer
+        schedule = {"scheduler": self.make_scheduler(optimizer), "monitor": "val_loss", "strict": False}
+        return {"optimizer": optimizer, "lr_scheduler": schedule}
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if not isinstance(scheduler, ReduceLROnPlateau):  # That one steps with validation, ahead of the checkpoint.
+            scheduler.step()
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and not any(p.requires_grad for p in self.parameters()):
+            raise ValueError(f"nothing is trainable; set trainable to true, or to some of {', '.join(QUANTITIES)}")
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        self._report(batch)
+        loss = (self.assess(batch)[0] * batch.weight).sum()
+        if self.trainer.strategy.reduce_boolean_decision(not bool(loss.isfinite()), all=False):
+            names = sorted({name for part in gather(batch.names) for name in part})
+            raise FloatingPointError(
+                f"the loss is not finite at step {self.global_step}, on {', '.join(names)}; "
+                "check those files, or lower the learning rate"
+            )
+        self.log("train_loss", loss, prog_bar=True, batch_size=len(batch.names), sync_dist=True)
+        # DDP waits for a gradient for all that it noted. What has been frozen since gets a zero, which is then dropped.
+        self._resting = [name for name in self._synchronised if name not in self.bank.trainable]
+        for name in self._resting:
+            loss = loss + 0 * self.bank._raw(name).requires_grad_().sum()
+        return loss
+
+    def on_after_backward(self) -> None:
+        if self._resting:
+            self.bank.freeze(*self._resting)
+        if self.trainer.world_size > 1:  # What has been unfrozen since, DDP would silently leave to drift apart.
+            for name in self.bank.trainable:
+                if name not in self._synchronised and (grad := self.bank._raw(name).grad) is not None:
+                    grad.copy_(self.trainer.strategy.reduce(grad, reduce_op="mean"))
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if not torch.stack([p.isfinite().all() for p in self.parameters()]).all():
+            raise FloatingPointError(
+                f"step {self.global_step} left a parameter that is not finite, on {', '.join(sorted(set(batch.names)))}; "
+                "check those files, or lower the learning rate"
+            )
+
+    def on_train_epoch_end(self) -> None:
+        if self._allowed_tail is None or not self.trainer.is_global_zero:
+            return
+        lost = self.bank.truncation().cpu()
+        worst = int((lost / self._allowed_tail).argmax())
+        if lost[worst] > self._allowed_tail[worst]:
+            self._allowed_tail = None
+            warnings.warn(
+                f"training has pushed the tail of filter {worst} past the kernel's {self.bank.kernel_size} taps: "
+                f"it now loses {lost[worst]:.1e} of its energy; start again with a larger kernel_size",
+                stacklevel=2,
+            )
+
+    def validation_step(self, batch: Batch, index: int = 0) -> None:
+        self._report(batch)
+        loss, figures = self.assess(batch)
+        rows = torch.cat([torch.ones_like(loss)[:, None], loss[:, None], figures], 1).cpu().double().numpy()
+        for name, counted, row in zip(batch.names, batch.counted, rows, strict=True):
+            if counted:
+                self._sums[name] = self._sums.get(name, 0) + row
+
+    def test_step(self, batch: Batch, index: int = 0) -> None:
+        self.validation_step(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        self.log_dict(self._collect("val"), prog_bar=True, sync_dist=True)
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            for config in self.trainer.lr_scheduler_configs:
+                if isinstance(scheduler := config.scheduler, ReduceLROnPlateau):
+                    scheduler.step(self.metrics[getattr(scheduler, "monitor", "val_loss")])
+
+    def on_test_epoch_end(self) -> None:
+        self.log_dict(self._collect("test"), sync_dist=True)
+
+    def evaluate(self, batches: Iterable[Batch]) -> dict[str, float]:
+        """Validate outside Lightning's schedule, as before the first step and after the last."""
+        training = self.training
+        self.eval()
+        with torch.no_grad():
+            for batch in batches:
+                self.validation_step(self.trainer.strategy.batch_to_device(batch))
+        self.train(training)
+        return self._collect("val")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        task = f"{type(self).__module__}.{type(self).__qualname__}"
+        checkpoint[checkpoints.KEY] = {"format_version": checkpoints.VERSION, "task": task}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.check_checkpoint(checkpoint, "the checkpoint")
+
+    def _report(self, batch: Batch) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, BankData):
+            data.report(batch.problems)
+
+    def _collect(self, prefix: str) -> dict[str, float]:
+        """Join all ranks' sums, and average each metric over the files that have it."""
+        sums: dict[str, np.ndarray] = {}
+        for part in gather(self._sums):
+            for name, row in part.items():
+                sums[name] = sums.get(name, 0) + row
+        self._sums = {}
+        self.per_file = {
+            name: {"loss": float(row[1] / row[0]), **self.describe(row[2:])} for name, row in sorted(sums.items())
+        }
+        keys = dict.fromkeys(key for metrics in self.per_file.values() for key in metrics)
+        self.metrics = {
+            f"{prefix}_{key}": float(np.mean([metrics[key] for metrics in self.per_file.values() if key in metrics]))
+            for key in keys
+        }
+        if len(keys) < 2 and not self.trainer.sanity_checking:
+            raise ValueError(
+                "all of the audio to be scored is silent or was skipped; repair it, or choose other files with val_path"
+            )
+        return self.metrics
