@@ -81,7 +81,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         )
     else:
         found = convolve_backward_op(grad, *ctx.saved_tensors, ctx.start, *wanted, ctx.engine)
-        grads = [value if want else None for value, want in zip(found, wanted, strict=True)]
+        grads = modes.only_wanted(found, wanted)
     return *grads, None, None, None, None
 
 

@@ -33,6 +33,11 @@ def full_precision(x: Tensor) -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext()
 
 
+def only_wanted(grads: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
+    """An operation must return tensors, so it marks a skipped gradient with an empty one. Autograd wants ``None``."""
+    return [grad if want else None for grad, want in zip(grads, wanted, strict=True)]
+
+
 def differentiable_grads(
     reference: Callable[..., Tensor], inputs: Sequence[Tensor], wanted: Sequence[bool], grad: Tensor
 ) -> list[Tensor | None]:

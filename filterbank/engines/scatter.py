@@ -77,7 +77,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         )
     else:
         found = scatter_backward_op(grad, time, channel, amplitude, taps, *wanted)
-        grads = [value if want else None for value, want in zip(found, wanted, strict=True)]
+        grads = modes.only_wanted(found, wanted)
     return None, None, *grads, None
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, distributed
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from .. import checks
-from ..bank import QUANTITIES, TAIL_SHARE, Gammatone
+from ..bank import QUANTITIES, Gammatone
 from . import checkpoints
 from .data import BankData, Batch
 
@@ -107,7 +107,7 @@ class BankTask(LightningModule):
         self.metrics: dict[str, float] = {}  # of the last evaluation
         self.per_file: dict[str, dict[str, float]] = {}
         self._sums: dict[str, np.ndarray] = {}
-        self._allowed_tail: Tensor | None = (2 * self.bank.truncation()).clamp(min=TAIL_SHARE).cpu()
+        self._allowed_tail: Tensor | None = (2 * self.bank.truncation()).clamp(min=1e-4).cpu()
         self._synchronised: tuple[str, ...] = ()
         self._resting: list[str] = []
 

@@ -87,7 +87,8 @@ def run(work: Callable[[Task], object], tasks: Iterable[Task]) -> None:
         raise errors[0]
 
 
-def shares(count: int) -> list[slice]:
-    """``range(count)`` cut into one slice per thread."""
-    parts = max(1, min(torch.get_num_threads(), count))
+def shares(count: int, each: int = 1) -> list[slice]:
+    """``range(count)`` cut into ``each`` slices per thread, or left whole for a single thread."""
+    threads = torch.get_num_threads()
+    parts = max(1, min(threads * each, count)) if threads > 1 else 1
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]

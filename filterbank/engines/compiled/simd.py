@@ -24,7 +24,7 @@ LANES = 16 if "+avx512f" in (_FEATURES or "") else 8
 FLUSH = 0x8040  # flush-to-zero and denormals-are-zero, in the MXCSR register
 
 _INT = ir.IntType(32)
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
 class _VectorType(types.Type):
@@ -38,7 +38,7 @@ vector = _VectorType()
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, VECTOR)
 
 
 def aligned(*shape: int) -> np.ndarray:
@@ -53,8 +53,8 @@ def _lanes(indices: list[int]) -> ir.Constant:
     return ir.Constant(ir.VectorType(_INT, LANES), indices)
 
 
-def _address(builder: Any, base: Any, index: Any) -> Any:
-    return builder.bitcast(builder.gep(base, [index]), _VECTOR.as_pointer())
+def address(builder: Any, base: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(base, [index]), VECTOR.as_pointer())
 
 
 @intrinsic
@@ -71,7 +71,7 @@ def pointer(_: Any, values: Any, offset: Any) -> Any:
 @intrinsic
 def load(_: Any, base: Any, index: Any) -> Any:
     """The vector that starts at ``base[index]``."""
-    return vector(base, types.intp), lambda c, builder, s, args: builder.load(_address(builder, *args), align=4)
+    return vector(base, types.intp), lambda c, builder, s, args: builder.load(address(builder, *args), align=4)
 
 
 @intrinsic
@@ -79,7 +79,7 @@ def store(_: Any, base: Any, index: Any, value: Any) -> Any:
     """Write a vector from ``base[index]`` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(builder, args[0], args[1]), align=4)
+        builder.store(args[2], address(builder, args[0], args[1]), align=4)
 
     return types.void(base, types.intp, vector), emit
 
@@ -89,7 +89,7 @@ def splat(_: Any, value: Any) -> Any:
     """One number in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), args[0], _INT(0))
+        first = builder.insert_element(ir.Constant(VECTOR, ir.Undefined), args[0], _INT(0))
         return builder.shuffle_vector(first, first, _lanes([0] * LANES))
 
     return vector(types.float32), emit
@@ -114,7 +114,7 @@ def transpose(_: Any, base: Any) -> Any:
     """Transpose the ``LANES`` by ``LANES`` matrix at ``base`` in place."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        places = [_address(builder, args[0], _INT(row * LANES)) for row in range(LANES)]
+        places = [address(builder, args[0], _INT(row * LANES)) for row in range(LANES)]
         rows = [builder.load(place, align=4) for place in places]
         half = LANES // 2
         zips = [_lanes([start + i // 2 + i % 2 * LANES for i in range(LANES)]) for start in (0, half)]

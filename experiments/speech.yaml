@@ -1,0 +1,17 @@
+# Learn a bank from speech, by matching pursuit and Adam in turn. Add --data.path with a folder of recordings.
+model:
+  init_args:
+    sample_rate: 16000
+    n_filters: 32
+    events_per_second: 1000
+    trainable: true
+    loss: si_sdr  # In dB, so that quiet recordings count as much as loud ones.
+data:
+  init_args:
+    segment_seconds: 2
+    batch_size: 8
+optimizer:
+  class_path: torch.optim.Adam
+  init_args: {lr: 0.02}
+run:
+  patience: 5

@@ -1,0 +1,226 @@
+"""The ``recursive`` engine: shift to baseband, filter, square and pool in one pass, one filter in each vector lane.
+
+Training carries each frame's slopes in the order, decay and frequency along with its value, so that backward for the
+bank is a weighted sum. Work is cut into stretches of time, each started from rest one envelope's length early.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from .. import blockwise
+from ..framing import Framing, hann
+from .cascade import advance, at_rest, mix, weigh
+from .design import CHUNK, MOST, POLES, ROWS, SCALE, TURN, WAVE, WEIGHTS, Design, design
+from .runtime import array, inline, kernel, run, shares
+from .simd import FLUSH, LANES, aligned, load, pointer, set_flush, splat, store, total
+
+_STRETCH = 2**15  # samples, unless the filters ring for so long that starting early would cost over a tenth
+_MAX_FRAMES = 2**12
+
+
+@inline
+def _chunk(out: Any, x: Any, length: int, start: int) -> Any:
+    """``CHUNK`` samples from ``start``, in place if the signal has them all."""
+    if start + CHUNK <= length:
+        return pointer(x, start)
+    for j in range(CHUNK):
+        out[j] = x[start + j] if start + j < length else 0.0
+    return out
+
+
+@inline
+def _turned(real: Any, imag: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
+    return mix(cos, real, splat(0.0) - sin, imag), mix(sin, real, cos, imag)
+
+
+@inline
+def _frames_over(start: int, end: int, hop: int, win: int, low: int, high: int) -> range:
+    """The frames from ``low`` to ``high`` whose windows meet the chunk at ``start``."""
+    return range(max(low, (start - end) // hop + 1), min(high, (start + CHUNK - 1 + win - end) // hop + 1))
+
+
+@kernel
+def _energy(
+    out: ndarray, slopes: ndarray, x: ndarray, factors: ndarray, coefficients: ndarray, members: ndarray,
+    memory: ndarray, window: ndarray, hop: int, end: int, tasks: ndarray, scratch: ndarray,
+    sections: Any, by_order: Any, by_shape: Any,
+) -> None:  # fmt: skip
+    """Run ``tasks``, rows of item, group, first and last frame. Only the lengths of the last three tuples matter."""
+    outputs = 1 + len(by_order) + 2 * len(by_shape)
+    win, length = len(window) - 2 * CHUNK, x.shape[1]
+    edge, power = pointer(scratch, 0), pointer(scratch, CHUNK)
+    sums = pointer(power, outputs * CHUNK * LANES)
+    flush = set_flush(FLUSH)
+    for task in range(len(tasks)):
+        item, group, low, high = tasks[task, 0], tasks[task, 1], tasks[task, 2], tasks[task, 3]
+        table, signal = pointer(coefficients, group * ROWS * LANES), pointer(x, item * length)
+        poles, weights, wave = pointer(table, POLES * LANES), pointer(table, WEIGHTS * LANES), pointer(table, WAVE * LANES)
+        for index in range((high - low) * outputs):
+            store(sums, index * LANES, splat(0.0))
+        real = imag = at_rest(sections)
+        opening = end + low * hop - win
+        for start in range(max(0, opening - memory[group]) // CHUNK * CHUNK, end + (high - 1) * hop, CHUNK):
+            samples = _chunk(edge, signal, length, start)
+            frames = _frames_over(start, end, hop, win, low, high)
+            if len(frames) == 0:
+                for j in range(CHUNK):
+                    value = splat(samples[j])
+                    real = advance(real, poles, value * load(wave, 2 * j * LANES))
+                    imag = advance(imag, poles, value * load(wave, (2 * j + 1) * LANES))
+            else:
+                for j in range(CHUNK):
+                    value = splat(samples[j])
+                    real = advance(real, poles, value * load(wave, 2 * j * LANES))
+                    imag = advance(imag, poles, value * load(wave, (2 * j + 1) * LANES))
+                    a, b = weigh(real, weights), weigh(imag, weights)
+                    store(power, j * LANES, a * a + b * b)
+                    if len(by_order):
+                        row = pointer(weights, MOST * LANES)
+                        store(power, (CHUNK + j) * LANES, a * weigh(real, row) + b * weigh(imag, row))
+                    if len(by_shape):
+                        row = pointer(weights, 2 * MOST * LANES)
+                        c, d = weigh(real, row), weigh(imag, row)
+                        store(power, ((outputs - 2) * CHUNK + j) * LANES, a * c + b * d)
+                        store(power, ((outputs - 1) * CHUNK + j) * LANES, a * d - b * c)
+            real, imag = _turned(real, imag, load(table, TURN * LANES), load(table, (TURN + 1) * LANES))
+            for frame in frames:
+                w = pointer(window, CHUNK + start - (end + frame * hop - win))
+                for which in range(outputs):
+                    p, place = pointer(power, which * CHUNK * LANES), ((frame - low) * outputs + which) * LANES
+                    s0 = s1 = s2 = s3 = splat(0.0)
+                    for j in range(0, CHUNK, 4):
+                        s0 += splat(w[j]) * load(p, j * LANES)
+                        s1 += splat(w[j + 1]) * load(p, (j + 1) * LANES)
+                        s2 += splat(w[j + 2]) * load(p, (j + 2) * LANES)
+                        s3 += splat(w[j + 3]) * load(p, (j + 3) * LANES)
+                    store(sums, place, load(sums, place) + (s0 + s1) + (s2 + s3))
+        for lane in range(LANES):
+            c = members[group, lane]
+            for which in range(outputs if c >= 0 else 0):
+                at = (item * out.shape[1] + c) * out.shape[2] + low
+                target = pointer(out, at) if which == 0 else pointer(slopes, (which - 1) * out.size + at)
+                factor = factors[which, c]
+                for frame in range(high - low):
+                    target[frame] = factor * sums[(frame * outputs + which) * LANES + lane]
+    set_flush(flush)
+
+
+@kernel
+def _input_gradient(
+    out: ndarray, grad: ndarray, x: ndarray, factors: ndarray, coefficients: ndarray, members: ndarray,
+    memory: ndarray, window: ndarray, hop: int, end: int, tasks: ndarray, groups: ndarray, scratch: ndarray,
+    sections: Any,
+) -> None:  # fmt: skip
+    """Filter forwards, weigh by the frames' gradients, and filter backwards. Tasks are item, first and last sample."""
+    win, length, count = len(window) - 2 * CHUNK, x.shape[1], grad.shape[2]
+    edge, lanes, spread = pointer(scratch, 0), pointer(scratch, CHUNK), pointer(scratch, CHUNK + LANES)
+    kept = pointer(spread, CHUNK * LANES)
+    flush = set_flush(FLUSH)
+    for task in range(len(tasks)):
+        item, low, high = tasks[task, 0], tasks[task, 1], tasks[task, 2]
+        signal, target = pointer(x, item * length), pointer(out, item * length)
+        for group in groups:
+            table = pointer(coefficients, group * ROWS * LANES)
+            poles, weights, wave = pointer(table, POLES * LANES), pointer(table, WEIGHTS * LANES), pointer(table, WAVE * LANES)
+            cos, sin = load(table, TURN * LANES), load(table, (TURN + 1) * LANES)
+            stop = (min(high + memory[group], end + (count - 1) * hop) + CHUNK - 1) // CHUNK * CHUNK
+            real = imag = at_rest(sections)
+            for start in range(max(0, low - memory[group]) // CHUNK * CHUNK, stop, CHUNK):
+                samples, z = _chunk(edge, signal, length, start), pointer(kept, 2 * max(start - low, 0) * LANES)
+                for j in range(CHUNK):
+                    store(spread, j * LANES, splat(0.0))
+                for frame in _frames_over(start, end, hop, win, 0, count if start >= low else 0):
+                    for lane in range(LANES):
+                        c = members[group, lane]
+                        lanes[lane] = factors[c] * grad[item, c, frame] if c >= 0 else 0.0
+                    w = pointer(window, CHUNK + start - (end + frame * hop - win))
+                    g = load(lanes, 0) * load(table, SCALE * LANES)
+                    for j in range(CHUNK):
+                        store(spread, j * LANES, load(spread, j * LANES) + splat(w[j]) * g)
+                for j in range(CHUNK):
+                    value, g = splat(samples[j]), load(spread, j * LANES)
+                    real = advance(real, poles, value * load(wave, 2 * j * LANES))
+                    imag = advance(imag, poles, value * load(wave, (2 * j + 1) * LANES))
+                    store(z, 2 * j * LANES, g * weigh(real, weights))
+                    store(z, (2 * j + 1) * LANES, g * weigh(imag, weights))
+                real, imag = _turned(real, imag, cos, sin)
+            real = imag = at_rest(sections)
+            unscale = load(table, (SCALE + 1) * LANES)
+            for start in range(stop - CHUNK, low - 1, -CHUNK):
+                z = pointer(kept, 2 * (start - low) * LANES)
+                for j in range(CHUNK - 1, -1, -1):
+                    real = advance(real, poles, load(z, 2 * j * LANES))
+                    imag = advance(imag, poles, load(z, (2 * j + 1) * LANES))
+                    if start + j < high:
+                        a, b = unscale * load(wave, 2 * j * LANES), unscale * load(wave, (2 * j + 1) * LANES)
+                        target[start + j] += total(a * weigh(real, weights) + b * weigh(imag, weights))
+                real, imag = _turned(real, imag, cos, splat(0.0) - sin)
+    set_flush(flush)
+
+
+def _prepare(table: Tensor, framing: Framing, slopes: bool) -> tuple[Design, ndarray, ndarray]:
+    rows = array(table)
+    window = np.zeros(framing.win + 2 * CHUNK, np.float32)
+    window[CHUNK:-CHUNK] = hann(framing.win)
+    return design(rows[1:4].tobytes(), framing.size, slopes), rows, window
+
+
+def _stretches(length: int, most: int, others: int, step: int) -> list[tuple[int, int]]:
+    """Even pieces, each a multiple of ``step``, and enough of them that the threads finish together."""
+    pieces, threads = -(-length // most), torch.get_num_threads()
+    if others < 4 * threads and length > most // 4:
+        pieces = -(-pieces // threads) * threads
+    size = -(-length // (pieces * step)) * step
+    return [(low, min(low + size, length)) for low in range(0, length, size)]
+
+
+def energy(x: Tensor, table: Tensor, framing: Framing, by_order: bool, by_shape: bool) -> tuple[Tensor, Tensor]:
+    plan, rows, window = _prepare(table, framing, by_order or by_shape)
+    square = rows[0] ** 2
+    factors = np.array([square, *[2 * square] * by_order, *[2 * square * rows[1] / rows[2]] * (2 * by_shape)])
+    out = x.new_empty(len(x), rows.shape[1], framing.count)
+    slopes = x.new_empty(len(factors) - 1, *out.shape)
+    shared = out.numpy(), slopes.numpy(), array(x), factors, plan.coefficients, plan.members, plan.memory, window
+    most = min(-(-max(_STRETCH, 10 * int(plan.memory.max(initial=0))) // framing.hop), _MAX_FRAMES)
+    stretches = _stretches(framing.count, most, len(x) * len(plan.members), 1)
+    size = CHUNK + (CHUNK + stretches[0][1]) * len(factors) * LANES
+
+    def work(job: tuple[int, ndarray]) -> None:
+        sections, tasks = job
+        _energy(*shared, framing.hop, framing.end, tasks, aligned(size), (0,) * sections, (0,) * by_order, (0,) * by_shape)
+
+    jobs = []
+    for sections in sorted(set(plan.sections.tolist()), reverse=True):
+        groups = np.flatnonzero(plan.sections == sections).tolist()
+        tasks = np.array([(item, group, *span) for item in range(len(x)) for span in stretches for group in groups])
+        jobs += [(sections, tasks[part]) for part in shares(len(tasks), 4)]
+    run(work, jobs)
+    if len(plan.misfits):
+        which = torch.from_numpy(plan.misfits)
+        out[:, which], slopes[:, :, which] = blockwise.energy(x, table[:, which], framing, by_order, by_shape)
+    return out, slopes
+
+
+def input_gradient(grad: Tensor, x: Tensor, table: Tensor, framing: Framing, slopes: bool) -> Tensor:
+    plan, rows, window = _prepare(table, framing, slopes)
+    out, longest = x.new_zeros(x.shape), int(plan.memory.max(initial=0))
+    shared = out.numpy(), array(grad), array(x), 2 * rows[0] ** 2, plan.coefficients, plan.members, plan.memory, window
+    stretches = _stretches(x.size(1), max(_STRETCH // 2, 8 * longest), len(x), CHUNK)
+    tasks = np.array([(item, *span) for item in range(len(x)) for span in stretches])
+    size = CHUNK + (1 + CHUNK + 2 * (stretches[0][1] + longest + 2 * CHUNK)) * LANES
+
+    def work(part: slice) -> None:
+        scratch = aligned(size)
+        for sections in set(plan.sections.tolist()):
+            groups = np.flatnonzero(plan.sections == sections)
+            _input_gradient(*shared, framing.hop, framing.end, tasks[part], groups, scratch, (0,) * sections)
+
+    run(work, shares(len(tasks)))
+    if len(plan.misfits):
+        which = torch.from_numpy(plan.misfits)
+        out += blockwise.input_gradient(grad[:, which], x, table[:, which], framing, slopes)
+    return out

@@ -1,0 +1,25 @@
+"""The constants of the recursion's design, shared by its CPU and GPU kernels. docs/engines.md gives the method.
+
+With ``m`` poles to spare after ``floor(order) + 1`` at the filter's own decay, pole ``j`` of them decays faster by
+``(1 + top) ** ((j / m) ** crowding)``, where::
+
+    top = min(min(REACH * m * m * min(order / 2, 1), MAX_REACH) * FLOOR ** (-1 / order), max(FASTEST / decay, 1))
+    crowding = min(CROWDING + CROWDING_PER_ORDER * order, MAX_CROWDING)
+
+The numbers come from a grid search for the least worst-case error with eight sections, over orders 1.2 to 6.5.
+"""
+
+REACH = 0.06
+MAX_REACH = 2.0
+FASTEST = 2.0
+CROWDING = 1.4
+CROWDING_PER_ORDER = 0.2
+MAX_CROWDING = 2.2
+
+POINTS = 32  # frequencies of the fit: 0, then log-spaced up to Nyquist
+FLOOR = 1e-4  # The response is fitted in relative error down to this, 80 dB under its peak.
+TOLERANCE = 2.5e-3  # 0.02 dB at any frequency
+SLOPE_WEIGHT = 0.2  # The slopes' responses may be five times as far off.
+ROUNDING = 3e-7  # float32 noise, charged on the sum of the terms' magnitudes
+DEPTH = 18.0  # An envelope has ended once it is exp(-DEPTH) of its peak.
+MAX_LOG_GAIN = 83.0  # A cascade's gain, split between input and weights, must leave float32 room at both ends.

@@ -1,0 +1,136 @@
+"""Audio to frames of energy."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .. import checks, limits
+from ..bank import Gammatone
+from ..engines import choose, convolution, direct, frames, framing, modes, pcen
+from ..engines.framing import Framing
+from . import compression as compress
+from . import streaming
+from .base import BankLayer, as_rows, from_rows
+from .streaming import StreamState
+
+
+class Cochleagram(BankLayer):
+    """``(..., T)`` audio to ``(..., C, ceil(T / hop))`` causal frames, trainable in every quantity of the bank.
+
+    ``E[m] = sum_j w[j] |y[(m + 1) hop - win + j]|^2``, where ``y`` is the analytic output of a filter and ``w`` is a
+    periodic Hann window that sums to 1.
+
+    Args:
+        bank: The filters. Layers may share one.
+        hop_length: Samples between frames; ``None`` is 10 ms.
+        win_length: Samples in the window; ``None`` is 25 ms.
+        compression: ``"pcen"`` (trainable, kept as ``.pcen``), ``"log"`` for ``log(E + 1e-10)``, ``"power"`` for
+            the cube root, or ``None`` for ``E``.
+        engine: ``"auto"``, ``"recursive"``, ``"fft"``, ``"triton"``, or the references ``"grouped"`` and ``"masked"``.
+
+    >>> Cochleagram(Gammatone(16000, 40))(torch.randn(2, 16000)).shape
+    torch.Size([2, 40, 100])
+    """
+
+    def __init__(
+        self, bank: Gammatone, *, hop_length: int | None = None, win_length: int | None = None,
+        compression: str | None = "pcen", engine: str = "auto",
+    ) -> None:  # fmt: skip
+        super().__init__(bank, engine, choose.FRAME_ENGINES)
+        checks.choice("compression", compression, ("pcen", "log", "power", None))
+        hop, win = (max(1, round(seconds * bank.sample_rate)) for seconds in (0.01, 0.025))
+        self.hop_length = hop if hop_length is None else checks.whole("hop_length", hop_length)
+        self.win_length = win if win_length is None else checks.whole("win_length", win_length)
+        limits.enforce("hop_length or win_length", max(self.hop_length, self.win_length), limits.TAPS, "both count samples")
+        self.compression = compression
+        # The smoother forgets in the same time whatever the hop: 0.04 a frame at 10 ms.
+        smoothing = max(1 - 0.96 ** (self.hop_length / (0.01 * bank.sample_rate)), pcen.MIN_SMOOTHING)
+        self.pcen = compress.PCEN(bank.n_filters, smoothing=smoothing).to(bank.raw_gain) if compression == "pcen" else None
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """With integer ``lengths`` of shape ``(...)``, each item gives the frames it would alone, and then silence."""
+        checks.signal("audio", x)
+        rows, hop = as_rows(self._working(x), 1), self.hop_length
+        if lengths is not None:
+            if not torch.jit.is_scripting():
+                lengths = _checked_lengths(lengths, x)
+            lengths = lengths.reshape(-1, 1)
+            rows = torch.where(torch.arange(rows.size(1), dtype=torch.int64, device=x.device) < lengths, rows, 0.0)
+        if not torch.jit.is_scripting() and not modes.portable():
+            energy = self._energy(rows, self._filters(rows), hop, (rows.size(1) + hop - 1) // hop)
+        else:
+            energy = self._portable(rows)
+        if lengths is not None:
+            starts = torch.arange(energy.size(2), dtype=torch.int64, device=x.device) * hop
+            energy = torch.where((starts < lengths)[:, None], energy, 0.0)
+        out = self._compress(energy) if self.pcen is None else self.pcen(energy)
+        return from_rows(out.to(self._result_dtype(x)), x, 1)
+
+    def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
+        """The frames that end within the next ``(..., n)`` samples. To get a last, partial frame, fill its hop with zeros."""
+        checks.signal("chunk", chunk)
+        hop, memory = self.hop_length, self.bank.kernel_size + self.win_length
+        joined, state = streaming.resume(self._working(chunk), state, memory)
+        filters, kept = streaming.current_filters(self.bank, state, lambda: self._filters(joined))
+        done, seen = state.seen // hop, state.seen + chunk.size(-1)
+        out = self._energy(as_rows(joined, 1), filters, memory + hop - state.seen % hop, seen // hop - done)
+        carry = state.smoothed
+        if self.pcen is not None and carry is None:
+            carry = out.new_zeros(out.shape[:2])
+        if self.pcen is None:
+            out = self._compress(out)
+        elif out.size(2):
+            out, carry = pcen.normalise(out, self.pcen._values(out.dtype), self.pcen.eps, carry, done)
+        state = StreamState(streaming.remember(joined, memory), seen, carry, kept)
+        return from_rows(out.to(self._result_dtype(chunk)), chunk, 1), state
+
+    def extra_repr(self) -> str:
+        sizes = f"hop_length={self.hop_length}, win_length={self.win_length}"
+        return f"{sizes}, compression={self.compression!r}, engine={self.engine!r}"
+
+    def _filters(self, x: Tensor) -> Tensor:
+        """Complex taps for a reference engine, and a table for the others."""
+        if self.engine in ("masked", "grouped"):
+            return self.bank._filters(x.dtype, True, self.engine)
+        return self.bank._table(x.is_cpu and not modes.transformed())
+
+    def _energy(self, rows: Tensor, filters: Tensor, end: int, count: int) -> Tensor:
+        where = Framing(self.bank.kernel_size, self.hop_length, self.win_length, end, count)
+        if self.engine not in ("masked", "grouped"):
+            names = self.bank.trainable if filters.requires_grad else ()
+            by_shape = "bandwidth" in names or "center_freq" in names
+            return frames.energy(rows, filters, where, "order" in names, by_shape, choose.frames(self.engine, rows))
+        if count == 0:
+            return rows.new_zeros(len(rows), len(filters), 0)
+        bands = convolution.convolve(rows[:, None], filters, self.mask, 0, where.start + where.span, False, self.engine)
+        with modes.full_precision(rows):
+            power = functional.pad(bands.real.square() + bands.imag.square(), (-where.start, 0))
+            return framing.pool(power, where.hop, where.win)
+
+    def _portable(self, rows: Tensor) -> Tensor:
+        """The definition in convolutions, with no size worked out in Python. It holds ``(B, 2 C, T)``."""
+        hop, win = self.hop_length, self.win_length
+        padded = functional.pad(rows[:, None], (self.bank.kernel_size - 1 + win - hop, hop - 1))
+        power = direct.grouped(padded, self.bank._taps(rows.dtype, True), True).square()
+        return direct.pool(power[:, : self.bank.n_filters] + power[:, self.bank.n_filters :], framing.window(win, rows), hop)
+
+    def _compress(self, energy: Tensor) -> Tensor:
+        kind = self.compression
+        if kind is None:
+            return energy
+        return compress.log(energy) if kind == "log" else compress.power(energy)
+
+
+def _checked_lengths(given: Tensor, x: Tensor) -> Tensor:
+    if torch.jit.is_tracing():
+        return given
+    lengths = given if isinstance(given, Tensor) else torch.as_tensor(given)
+    if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
+        raise TypeError(f"lengths must count samples, as integers, got {lengths.dtype}")
+    if lengths.shape != x.shape[:-1]:
+        raise ValueError(f"lengths must have the audio's leading shape, {list(x.shape[:-1])}, got {list(lengths.shape)}")
+    if lengths.is_cpu and not torch.compiler.is_compiling() and not modes.transformed():
+        wrong = lengths[(lengths < 0) | (lengths > x.size(-1))]
+        if len(wrong):
+            raise ValueError(f"lengths must be from 0 to the audio's {x.size(-1)} samples, got {int(wrong[0])}")
+    return lengths.to(x.device, non_blocking=lengths.is_cpu)

@@ -1,0 +1,102 @@
+"""Compressing frame energies."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from .. import checks, limits
+from ..engines import modes, pcen
+from .base import as_rows, from_rows
+
+_BOUNDS = {"smoothing": (pcen.MIN_SMOOTHING, 1.0), "alpha": (0.01, 1.0), "delta": (1e-3, 1e3), "root": (0.01, 1.0)}
+
+
+class PCEN(nn.Module):
+    """Per-channel energy normalisation (Wang et al., 2017), with four trained values per filter.
+
+    ``(E / (eps + M)^alpha + delta)^root - delta^root`` for non-negative ``(..., C, frames)`` energies. ``M`` is the
+    mean of the frames so far, with weights that fall by ``1 - smoothing`` a frame and sum to 1 from the first frame
+    on, so steady input gives steady output with no transient. The defaults suit audio in [-1, 1] and a 10 ms hop.
+
+    Args:
+        n_filters: ``C``.
+        smoothing: From 1e-4 to 1.
+        alpha: The strength of the gain control, from 0.01 to 1.
+        delta: From 1e-3 to 1e3.
+        root: From 0.01 to 1.
+        eps: Energies well under this count as silence.
+
+    >>> PCEN(2)(torch.full((2, 3), 1e-4))
+    tensor([[0.2264, 0.2264, 0.2264],
+            [0.2264, 0.2264, 0.2264]], grad_fn=<ViewBackward0>)
+    """
+
+    __jit_unused_properties__ = list(_BOUNDS)  # noqa: RUF012
+    low: Tensor
+    span: Tensor
+
+    def __init__(
+        self, n_filters: int, *, smoothing: float = 0.04, alpha: float = 0.96, delta: float = 2.0, root: float = 0.5,
+        eps: float = 1e-10,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self.n_filters = checks.whole("n_filters", n_filters)
+        limits.enforce("n_filters", self.n_filters, limits.FILTERS, "use fewer filters")
+        self.eps = checks.number("eps", eps, 1e-30)
+        self._detached = False
+        leaves = []
+        for (name, (low, high)), value in zip(_BOUNDS.items(), (smoothing, alpha, delta, root), strict=True):
+            if not low <= checks.number(name, value) <= high:
+                raise ValueError(f"{name} must be from {low:g} to {high:g}, got {value!r}")
+            share = min(max(math.log(value / low) / math.log(high / low), 1e-6), 1 - 1e-6)
+            leaves.append(nn.Parameter(torch.full((self.n_filters,), math.log(share / (1 - share)))))
+        self.raw_smoothing, self.raw_alpha, self.raw_delta, self.raw_root = leaves
+        logs = torch.tensor([[math.log(low), math.log(high / low)] for low, high in _BOUNDS.values()])
+        self.register_buffer("low", logs[:, :1].clone(), persistent=False)
+        self.register_buffer("span", logs[:, 1:].clone(), persistent=False)
+
+    @property
+    def smoothing(self) -> Tensor:
+        return self._values(self.raw_root.dtype)[0]
+
+    @property
+    def alpha(self) -> Tensor:
+        return self._values(self.raw_root.dtype)[1]
+
+    @property
+    def delta(self) -> Tensor:
+        return self._values(self.raw_root.dtype)[2]
+
+    @property
+    def root(self) -> Tensor:
+        return self._values(self.raw_root.dtype)[3]
+
+    def forward(self, energy: Tensor) -> Tensor:
+        checks.signal("energy", energy, self.n_filters)
+        dtype = torch.promote_types(energy.dtype, self.raw_root.dtype)
+        rows = as_rows(energy, 2).to(torch.promote_types(dtype, torch.float32))
+        if not torch.jit.is_scripting() and not modes.portable():
+            out = pcen.normalise(rows, self._values(rows.dtype), self.eps, None, 0)[0]
+        else:
+            out = pcen.plain(rows, self._values(rows.dtype), self.eps, None, 0, 2**30)[0]
+        return from_rows(out.to(dtype), energy, 2)
+
+    def extra_repr(self) -> str:
+        return f"{self.n_filters} filters"
+
+    def _values(self, dtype: torch.dtype) -> Tensor:
+        raw = torch.stack([self.raw_smoothing, self.raw_alpha, self.raw_delta, self.raw_root])
+        if self._detached:
+            raw = raw.detach()
+        return torch.addcmul(self.low.to(dtype), self.span.to(dtype), raw.to(dtype).sigmoid()).exp()
+
+
+def log(energy: Tensor) -> Tensor:
+    """The natural logarithm, with a floor 100 dB under full scale."""
+    return torch.log(energy + 1e-10)
+
+
+def power(energy: Tensor) -> Tensor:
+    """The cube root, shifted by the same floor so that its slope is finite at silence."""
+    return (energy + 1e-10) ** (1 / 3) - 1e-10 ** (1 / 3)
