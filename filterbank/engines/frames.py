@@ -30,14 +30,15 @@ def _backend(engine: str, x: Tensor) -> ModuleType:
     return blockwise
 
 
-@torch.library.custom_op("filterbank::energy", mutates_args=())
-def energy_op(x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, engine: str) -> Tensor:
+def _lean(x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, engine: str) -> Tensor:
     return _backend(engine, x).energy(x, table, Framing(size, hop, win, end, count), False, False)[0]
 
 
-@energy_op.register_fake
-def _(x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, engine: str) -> Tensor:
+def _lean_fake(x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, engine: str) -> Tensor:
     return x.new_empty(x.size(0), table.size(1), count)
+
+
+energy_op = modes.lean_op("energy", _lean, _lean_fake)
 
 
 @torch.library.custom_op("filterbank::energy_train", mutates_args=())

@@ -67,14 +67,15 @@ def _backend(energy: Tensor) -> ModuleType:
     return pcen
 
 
-@torch.library.custom_op("filterbank::pcen", mutates_args=())
-def pcen_op(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int) -> tuple[Tensor, Tensor]:
+def _lean(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int) -> tuple[Tensor, Tensor]:
     return _backend(energy).normalise(energy, values, eps, carry, seen)
 
 
-@pcen_op.register_fake
-def _(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int) -> tuple[Tensor, Tensor]:
+def _lean_fake(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int) -> tuple[Tensor, Tensor]:
     return energy.new_empty(energy.shape), energy.new_empty(energy.shape[:2])
+
+
+pcen_op = modes.lean_op("pcen", _lean, _lean_fake)
 
 
 @torch.library.custom_op("filterbank::pcen_train", mutates_args=())

@@ -43,7 +43,7 @@ class BankLayer(nn.Module):
 
 def as_rows(x: Tensor, kept: int) -> Tensor:
     """Fold all but the last ``kept`` axes into one batch axis."""
-    return x.unsqueeze(0).flatten(0, -kept - 1)
+    return x.unsqueeze(0) if x.dim() == kept else x.flatten(0, -kept - 1)
 
 
 def from_rows(rows: Tensor, like: Tensor, kept: int) -> Tensor:

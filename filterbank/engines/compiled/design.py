@@ -17,7 +17,6 @@ from ..sections import (
     ROUNDING, SLOPE_WEIGHT, TOLERANCE,
 )  # fmt: skip
 from .runtime import kernel, run, shares
-from .scatter import add_scaled, dot
 from .simd import LANES, aligned
 from .taps import envelope, logs
 
@@ -39,7 +38,7 @@ class Design(NamedTuple):
 
     coefficients: ndarray  # (groups, ROWS, LANES)
     members: ndarray  # (groups, LANES) filter indices, or -1
-    sections: ndarray  # (groups,)
+    kinds: dict[tuple[int, ...], list[int]]  # the groups of each number of sections, keyed by a tuple that long
     memory: ndarray  # (groups,) samples until the longest envelope has ended
     misfits: ndarray
 
@@ -94,22 +93,33 @@ def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray) -> tu
             columns[k, p] = response
         for row in range(3):
             columns[count + row, p] = emphasis * targets[row, p]
-    q, r = columns.view(np.float64).copy(), np.zeros((count, count + 3))
+    flat = columns.view(np.float64)
+    q, r, unit = flat.copy(), np.zeros((count, count + 3)), np.empty(2 * POINTS)
     for k in range(count):
-        size = dot(q[k], q[k]) + 1e-300
+        size = 1e-300
+        for p in range(2 * POINTS):
+            unit[p] = q[k, p]
+            size += unit[p] * unit[p]
         for later in range(k + 1, count + 3):
-            r[k, later] = dot(q[k], q[later]) / size
-            add_scaled(q[later], -r[k, later], q[k])
+            share = 0.0
+            for p in range(2 * POINTS):
+                share += unit[p] * q[later, p]
+            r[k, later] = share = share / size
+            for p in range(2 * POINTS):
+                q[later, p] -= share * unit[p]
     errors = np.zeros(3)
     for row in range(3):
         for k in range(count - 1, -1, -1):
-            weights[row, k] = r[k, count + row] - dot(r[k, k + 1 : count], weights[row, k + 1 : count])
-        for p in range(POINTS):
-            left, terms = columns[count + row, p], 0.0
-            for k in range(count):
-                term = weights[row, k] * columns[k, p]
-                left, terms = left - term, terms + abs(term.real) + abs(term.imag)
-            error = math.sqrt(left.real**2 + left.imag**2) + ROUNDING * terms
+            weights[row, k] = r[k, count + row]
+            for later in range(k + 1, count):
+                weights[row, k] -= r[k, later] * weights[row, later]
+        left, terms = flat[count + row], np.zeros(2 * POINTS)
+        for k in range(count):
+            for p in range(2 * POINTS):
+                left[p] -= weights[row, k] * flat[k, p]
+                terms[p] += abs(weights[row, k] * flat[k, p])
+        for p in range(0, 2 * POINTS, 2):
+            error = math.sqrt(left[p] ** 2 + left[p + 1] ** 2) + ROUNDING * (terms[p] + terms[p + 1])
             errors[row] = max(errors[row], error) if error < np.inf else np.inf
     return errors[0], max(errors[1], errors[2])
 
@@ -172,4 +182,7 @@ def design(shape: bytes, size: int, slopes: bool) -> Design:
     members = np.concatenate([fitted, np.full(-len(fitted) % LANES, -1)]).reshape(-1, LANES)
     coefficients = aligned(len(members), ROWS, LANES)
     coefficients[:] = found[members].transpose(0, 2, 1)
-    return Design(coefficients, members, counts[members].max(1), memory[members].max(1), np.flatnonzero(counts[:-1] == 0))
+    kinds: dict[tuple[int, ...], list[int]] = {}
+    for group, sections in enumerate(counts[members].max(1).tolist()):
+        kinds.setdefault((0,) * sections, []).append(group)
+    return Design(coefficients, members, kinds, memory[members].max(1), np.flatnonzero(counts[:-1] == 0))

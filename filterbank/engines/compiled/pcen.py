@@ -127,11 +127,11 @@ def _sum(values: ndarray) -> float:
 
 
 def normalise(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int) -> tuple[Tensor, Tensor]:
-    out = energy.new_empty(energy.shape)
-    last = energy.new_zeros(energy.shape[:2]) if carry is None else carry.clone(memory_format=torch.contiguous_format)
-    shared = out.numpy(), array(last), array(energy), array(values), float32(eps), seen
+    out = np.empty(energy.shape, float32)
+    last = np.zeros(out.shape[:2], float32) if carry is None else array(carry).copy()
+    shared = out, last, array(energy), array(values), float32(eps), seen
     run(lambda part: _normalise(*shared, part.start, part.stop), shares(energy.size(1)))
-    return out, last
+    return torch.from_numpy(out), torch.from_numpy(last)
 
 
 def gradients(

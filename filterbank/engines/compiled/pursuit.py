@@ -14,7 +14,7 @@ BLOCK = 64
 
 
 @inline
-def _largest(bits: ndarray) -> int:
+def largest(bits: ndarray) -> int:
     """The bit pattern of the largest magnitude. Floats order as their bits do, and integer maxima vectorise."""
     best = np.int32(0)
     for index in range(len(bits)):
@@ -27,7 +27,7 @@ def _rebuild(tree: ndarray, peaks: ndarray, first: int, last: int) -> None:
     """Carry new maxima of blocks ``first`` to ``last`` up to the root."""
     leaves = len(tree) // 2
     for block in range(first, last + 1):
-        tree[leaves + block] = _largest(peaks[block])
+        tree[leaves + block] = largest(peaks[block])
     low, high = (leaves + first) // 2, (leaves + last) // 2
     while low >= 1:
         for node in range(low, high + 1):
@@ -69,7 +69,7 @@ def pursue(
     peaks = np.empty((blocks, filters), np.int32)
     for c in range(filters):
         for block in range(blocks):
-            peaks[block, c] = _largest(bits[c, block * BLOCK : (block + 1) * BLOCK])
+            peaks[block, c] = largest(bits[c, block * BLOCK : (block + 1) * BLOCK])
     leaves = 1
     while leaves < blocks:
         leaves *= 2
@@ -108,7 +108,7 @@ def pursue(
             if begin < end:
                 add_scaled(table[c, begin:end], -scale, gram[best, c, begin - origin : end - origin])
                 for block in range(begin // BLOCK, (end - 1) // BLOCK + 1):
-                    peaks[block, c] = _largest(bits[c, block * BLOCK : (block + 1) * BLOCK])
+                    peaks[block, c] = largest(bits[c, block * BLOCK : (block + 1) * BLOCK])
                 low, high = min(low, begin // BLOCK), max(high, (end - 1) // BLOCK)
         _rebuild(tree, peaks, low, high)
     return len(time)

@@ -88,11 +88,12 @@ def _energy(
                         store(power, ((outputs - 1) * CHUNK + j) * LANES, a * d - b * c)
             real, imag = _turned(real, imag, load(table, TURN * LANES), load(table, (TURN + 1) * LANES))
             for frame in frames:
-                w = pointer(window, CHUNK + start - (end + frame * hop - win))
+                inside = start - (end + frame * hop - win)
+                w = pointer(window, CHUNK + inside)
                 for which in range(outputs):
                     p, place = pointer(power, which * CHUNK * LANES), ((frame - low) * outputs + which) * LANES
                     s0 = s1 = s2 = s3 = splat(0.0)
-                    for j in range(0, CHUNK, 4):
+                    for j in range(max(-inside, 0) & ~3, min(win - inside, CHUNK), 4):
                         s0 += splat(w[j]) * load(p, j * LANES)
                         s1 += splat(w[j + 1]) * load(p, (j + 1) * LANES)
                         s2 += splat(w[j + 2]) * load(p, (j + 2) * LANES)
@@ -182,32 +183,31 @@ def energy(x: Tensor, table: Tensor, framing: Framing, by_order: bool, by_shape:
     plan, rows, window = _prepare(table, framing, by_order or by_shape)
     square = rows[0] ** 2
     factors = np.array([square, *[2 * square] * by_order, *[2 * square * rows[1] / rows[2]] * (2 * by_shape)])
-    out = x.new_empty(len(x), rows.shape[1], framing.count)
-    slopes = x.new_empty(len(factors) - 1, *out.shape)
-    shared = out.numpy(), slopes.numpy(), array(x), factors, plan.coefficients, plan.members, plan.memory, window
-    most = min(-(-max(_STRETCH, 10 * int(plan.memory.max(initial=0))) // framing.hop), _MAX_FRAMES)
+    out = np.empty((len(x), rows.shape[1], framing.count), np.float32)
+    slopes = np.empty((len(factors) - 1, *out.shape), np.float32)
+    shared = out, slopes, array(x), factors, plan.coefficients, plan.members, plan.memory, window
+    most = min(-(-max(_STRETCH, 10 * max(plan.memory.tolist(), default=0)) // framing.hop), _MAX_FRAMES)
     stretches = _stretches(framing.count, most, len(x) * len(plan.members), 1)
     size = CHUNK + (CHUNK + stretches[0][1]) * len(factors) * LANES
 
-    def work(job: tuple[int, ndarray]) -> None:
+    def work(job: tuple[tuple[int, ...], ndarray]) -> None:
         sections, tasks = job
-        _energy(*shared, framing.hop, framing.end, tasks, aligned(size), (0,) * sections, (0,) * by_order, (0,) * by_shape)
+        _energy(*shared, framing.hop, framing.end, tasks, aligned(size), sections, (0,) * by_order, (0,) * by_shape)
 
     jobs = []
-    for sections in sorted(set(plan.sections.tolist()), reverse=True):
-        groups = np.flatnonzero(plan.sections == sections).tolist()
+    for sections, groups in plan.kinds.items():
         tasks = np.array([(item, group, *span) for item in range(len(x)) for span in stretches for group in groups])
         jobs += [(sections, tasks[part]) for part in shares(len(tasks), 4)]
     run(work, jobs)
     if len(plan.misfits):
-        which = torch.from_numpy(plan.misfits)
-        out[:, which], slopes[:, :, which] = blockwise.energy(x, table[:, which], framing, by_order, by_shape)
-    return out, slopes
+        found = blockwise.energy(x, table[:, torch.from_numpy(plan.misfits)], framing, by_order, by_shape)
+        out[:, plan.misfits], slopes[:, :, plan.misfits] = map(array, found)
+    return torch.from_numpy(out), torch.from_numpy(slopes)
 
 
 def input_gradient(grad: Tensor, x: Tensor, table: Tensor, framing: Framing, slopes: bool) -> Tensor:
     plan, rows, window = _prepare(table, framing, slopes)
-    out, longest = x.new_zeros(x.shape), int(plan.memory.max(initial=0))
+    out, longest = x.new_zeros(x.shape), max(plan.memory.tolist(), default=0)
     shared = out.numpy(), array(grad), array(x), 2 * rows[0] ** 2, plan.coefficients, plan.members, plan.memory, window
     stretches = _stretches(x.size(1), max(_STRETCH // 2, 8 * longest), len(x), CHUNK)
     tasks = np.array([(item, *span) for item in range(len(x)) for span in stretches])
@@ -215,9 +215,8 @@ def input_gradient(grad: Tensor, x: Tensor, table: Tensor, framing: Framing, slo
 
     def work(part: slice) -> None:
         scratch = aligned(size)
-        for sections in set(plan.sections.tolist()):
-            groups = np.flatnonzero(plan.sections == sections)
-            _input_gradient(*shared, framing.hop, framing.end, tasks[part], groups, scratch, (0,) * sections)
+        for sections, groups in plan.kinds.items():
+            _input_gradient(*shared, framing.hop, framing.end, tasks[part], np.array(groups), scratch, sections)
 
     run(work, shares(len(tasks)))
     if len(plan.misfits):

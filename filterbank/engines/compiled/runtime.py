@@ -34,7 +34,7 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def array(tensor: Tensor) -> np.ndarray:
     """A contiguous NumPy view of a CPU tensor."""
-    return tensor.detach().contiguous().numpy()
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
 
 def _find_openmp() -> Any:

@@ -6,6 +6,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from .overlap_save import gradients
+from .pursuit import largest
 from .runtime import array, kernel
 from .simd import LANES, load, pointer, splat, store
 
@@ -22,12 +23,10 @@ def _convolve(out: ndarray, x: ndarray, taps: ndarray, start: int, length: int, 
     origin = width + 2 * _TILE  # Where the first output's own sample lies in `signal`.
     for c in range(len(taps)):
         # Taps under 1e-8 of the filter's peak are below float32 rounding, and most filters are far shorter than K.
-        bits, peak = taps[c].view(np.int32), np.int32(0)
-        for k in range(width):
-            peak = max(peak, np.int32(bits[k] & 0x7FFFFFFF))
-        floor, end = np.int32(peak - (27 << 23)), np.int32(0)
-        for k in range(width):
-            end = max(end, np.int32(k + 1) if np.int32(bits[k] & 0x7FFFFFFF) > floor else np.int32(0))
+        bits, end = taps[c].view(np.int32), width
+        floor = largest(bits) - (27 << 23)
+        while end > 64 and largest(bits[end - 64 : end]) <= floor:
+            end -= 64
         for k in range(end):
             h[k] = taps[c, k]
         for k in range(end, end + 2 * _TILE):

@@ -4,6 +4,7 @@ LLVM lowers the vectors to whatever the CPU has. Memory is reached through raw p
 reference-counted: take them only from contiguous arrays that the Python caller keeps alive.
 """
 
+import math
 import operator
 import platform
 from collections.abc import Callable
@@ -43,9 +44,9 @@ class _VectorModel(models.PrimitiveModel):
 
 def aligned(*shape: int) -> np.ndarray:
     """A float32 array of zeros that starts on a cache line."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     raw = np.zeros(size + 16, np.float32)
-    skip = -raw.ctypes.data % 64 // 4
+    skip = -raw.__array_interface__["data"][0] % 64 // 4
     return raw[skip : skip + size].reshape(shape)
 
 

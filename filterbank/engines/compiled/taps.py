@@ -74,7 +74,7 @@ def _log_norm(table: ndarray, log_n: ndarray, energy: bool) -> ndarray:
     env, cos, sin = np.empty(len(log_n)), np.empty(len(log_n)), np.empty(len(log_n))
     for c in range(table.shape[1]):
         order, decay, omega, phase = table[0, c], table[1, c], table[2, c], table[3, c]
-        end, peak = envelope(env, order, decay, log_n, 36.0)
+        end, peak = envelope(env, order, decay, log_n, 30.0)
         _carrier(cos, sin, omega, phase, end)
         # Sums of w cos^2 (a), w cos sin (b) and w (s), plain and weighted by n and by log n.
         a = b = s = an = bn = sn = al = bl = 0.0
