@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from . import checks, kernels, limits, scales
-from .engines import modes, taps
+from .engines import choose, modes, taps
 
 QUANTITIES = ("center_freq", "bandwidth", "order", "gain", "phase")
 NORMS = ("peak", "energy", "none")
@@ -250,16 +250,17 @@ class Gammatone(nn.Module):
         gain, order, decay, omega, phase, period = self._per_sample()
         return kernels.taps(gain, order, decay, omega, phase, period, self.kernel_size, self.norm, analytic).to(dtype)
 
-    def _table(self, fused: bool) -> Tensor:
+    def _table(self, engine: str) -> Tensor:
         """The filters as :mod:`filterbank.engines.taps` describes them."""
-        return taps.table(*self._per_sample(), self.kernel_size, self.norm, fused)
+        return taps.table(*self._per_sample(), self.kernel_size, self.norm, choose.fused(engine, self.raw_gain))
 
     def _filters(self, dtype: torch.dtype, analytic: bool, engine: str) -> Tensor:
         """Real or complex taps for an engine. The conv1d engines, being references, get them from plain torch."""
-        if engine in ("masked", "grouped") or not self.raw_gain.is_cpu or modes.transformed():
+        fused = choose.fused(engine, self.raw_gain)
+        if not fused or modes.transformed():
             parts = self._taps(dtype, analytic).unflatten(0, (-1, self.n_filters))
         else:
-            parts = taps.taps_op(self._table(True), self.kernel_size, analytic, dtype)
+            parts = taps.taps_op(self._table(engine), self.kernel_size, analytic, dtype, fused)
         return torch.complex(parts[0], parts[1]) if analytic else parts.squeeze(0)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:

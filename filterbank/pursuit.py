@@ -128,7 +128,7 @@ class _Atoms:
     def __init__(self, bank: Gammatone) -> None:
         from .engines.compiled import overlap_save, pursuit, scatter
 
-        taps = bank._filters(bank._wide(bank.raw_gain).dtype, False, "auto").cpu().double()
+        taps = bank._filters(bank._wide(bank.raw_gain).dtype, False, "fft").cpu().double()
         if not taps.isfinite().all():
             raise ValueError("the bank's parameters hold NaN or infinity")
         norms = taps.norm(dim=1).clamp(min=1e-300)

@@ -1,19 +1,53 @@
 """The rules behind ``engine="auto"``. docs/performance.md has the measurements that they rest on."""
 
+import importlib.util
+import os
+import shutil
+
 import torch
 from torch import Tensor
 
-CONVOLUTION_ENGINES = ("auto", "masked", "grouped", "fft")
+CONVOLUTION_ENGINES = ("auto", "masked", "grouped", "fft", "triton")
 FRAME_ENGINES = (*CONVOLUTION_ENGINES, "recursive")
+
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+_CAN_BUILD = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))  # Triton compiles its launcher.
+_MEASURED = ((9, 0),)  # Compute capabilities on which the Triton kernels have been shown right and faster.
+
+
+def check_installed(engine: str) -> None:
+    if engine == "triton" and not HAS_TRITON:
+        raise ImportError('engine="triton" needs the triton package, which is missing; install it, or use engine="auto"')
+
+
+def triton(engine: str, x: Tensor) -> bool:
+    """Should Triton kernels run on this tensor's device?"""
+    if engine == "triton":
+        if not x.is_cuda and not INTERPRETED:
+            raise ValueError(f'engine="triton" runs on CUDA, but the bank is on {x.device}; move it, or use engine="auto"')
+        return True
+    if engine != "auto" or not (x.is_cuda and HAS_TRITON and _CAN_BUILD and torch.cuda.is_available()):
+        return False
+    return torch.version.hip is None and torch.cuda.get_device_capability(x.device) in _MEASURED
+
+
+def fused(engine: str, x: Tensor) -> str:
+    """What builds the taps and runs PCEN: "triton", "numba", or "" for plain torch."""
+    if triton(engine, x):
+        return "triton"
+    return "numba" if x.is_cpu and engine not in ("masked", "grouped") else ""
 
 
 def convolution(x: Tensor, taps: Tensor, start: int, length: int) -> str:
     """The engine for ``Analysis`` and ``Synthesis``."""
-    if x.is_cpu and taps.dtype == torch.float32 and start > 0 and x.size(0) * length <= 512 and start + length <= x.size(2):
+    if x.is_cpu and taps.dtype == torch.float32 and start > 0 and x.size(0) * length <= 512:
         return "short"
     return "fft"
 
 
 def frames(engine: str, x: Tensor) -> str:
     """The engine for ``Cochleagram``."""
+    if triton(engine, x):
+        return "triton"
     return "recursive" if engine == "auto" else engine

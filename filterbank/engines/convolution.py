@@ -37,11 +37,11 @@ def _conv1d(padded: Tensor, taps: Tensor, mask: Tensor, engine: str) -> Tensor:
 
 def backend(engine: str, x: Tensor) -> ModuleType:
     """The module whose ``convolve`` and ``gradients`` serve this engine and input."""
-    if not x.is_cpu or x.dtype != torch.float32:
-        return fft
-    from .compiled import overlap_save, short
-
-    return short if engine == "short" else overlap_save
+    if x.dtype == torch.float32 and engine == "triton":
+        return modes.kernels("triton", "convolution")
+    if x.dtype == torch.float32 and x.is_cpu:
+        return modes.kernels("numba", "short" if engine == "short" else "overlap_save")
+    return fft
 
 
 @torch.library.custom_op("filterbank::convolve", mutates_args=())

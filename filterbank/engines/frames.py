@@ -22,16 +22,18 @@ def energy(x: Tensor, table: Tensor, framing: Framing, by_order: bool, by_shape:
         return energy_op(x, table, *framing, engine)
 
 
-def _backend(engine: str, x: Tensor) -> ModuleType:
-    if engine == "recursive" and x.is_cpu and x.dtype == torch.float32:
-        from .compiled import recursive
-
-        return recursive
+def _backend(engine: str, x: Tensor, framing: Framing) -> ModuleType:
+    """The recursions are float32, and accurate to match. Float64 goes by FFT, which keeps its precision."""
+    if x.dtype == torch.float32 and engine == "recursive" and x.is_cpu:
+        return modes.kernels("numba", "recursive")
+    if x.dtype == torch.float32 and engine == "triton" and modes.kernels("triton", "frames").suits(framing):
+        return modes.kernels("triton", "frames")
     return blockwise
 
 
 def _lean(x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, engine: str) -> Tensor:
-    return _backend(engine, x).energy(x, table, Framing(size, hop, win, end, count), False, False)[0]
+    framing = Framing(size, hop, win, end, count)
+    return _backend(engine, x, framing).energy(x, table, framing, False, False)[0]
 
 
 def _lean_fake(x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, engine: str) -> Tensor:
@@ -46,7 +48,8 @@ def energy_train_op(
     x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, by_order: bool, by_shape: bool,
     engine: str,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
-    return _backend(engine, x).energy(x, table, Framing(size, hop, win, end, count), by_order, by_shape)
+    framing = Framing(size, hop, win, end, count)
+    return _backend(engine, x, framing).energy(x, table, framing, by_order, by_shape)
 
 
 @energy_train_op.register_fake
@@ -62,8 +65,9 @@ def _(
 def input_backward_op(
     grad: Tensor, x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, slopes: bool, engine: str
 ) -> Tensor:
+    framing = Framing(size, hop, win, end, count)
     with modes.full_precision(x):
-        return _backend(engine, x).input_gradient(grad, x, table, Framing(size, hop, win, end, count), slopes)
+        return _backend(engine, x, framing).input_gradient(grad, x, table, framing, slopes)
 
 
 @input_backward_op.register_fake

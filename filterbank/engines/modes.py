@@ -1,7 +1,10 @@
 """What PyTorch is doing with this call, and what that means for an operation with its own backward."""
 
 import contextlib
+import functools
+import importlib
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -32,6 +35,12 @@ def full_precision(x: Tensor) -> contextlib.AbstractContextManager[object]:
     if kind in ("cpu", "cuda", "mps", "xpu") and torch.is_autocast_enabled(kind):
         return torch.autocast(kind, enabled=False)
     return contextlib.nullcontext()
+
+
+@functools.cache
+def kernels(fused: str, name: str) -> ModuleType:
+    """A module of "numba" or "triton" kernels, imported on first use."""
+    return importlib.import_module(f".{'gpu' if fused == 'triton' else 'compiled'}.{name}", __package__)
 
 
 def lean_op(name: str, function: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:

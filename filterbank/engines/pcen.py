@@ -4,26 +4,26 @@ The smoother keeps ``total[t] = (1 - smoothing) * total[t - 1] + E[t]``, and div
 A stream passes on ``carry``, the last total, and ``seen``, the number of frames behind it.
 """
 
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import modes
+from . import choose, modes
 
 MIN_SMOOTHING = 1e-4
 
 
-def normalise(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int) -> tuple[Tensor, Tensor]:
+def normalise(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int, engine: str) -> tuple[Tensor, Tensor]:
     """The result, and the carry after its last frame."""
     training = modes.wants_grad(energy, values) or (carry is not None and modes.wants_grad(carry))
-    if energy.numel() == 0 or not _fused(energy) or modes.transformed() or (training and carry is not None):
+    fused = choose.fused(engine, energy) if energy.dtype == torch.float32 and energy.numel() else ""
+    if not fused or modes.transformed() or (training and carry is not None):
         return plain(energy, values, eps, carry, seen, energy.size(2))
     if training:
-        out = pcen_train_op(energy, values, eps)
+        out = pcen_train_op(energy, values, eps, fused)
         return out, out.new_empty(0)
-    return pcen_op(energy, values, eps, carry, seen)
+    return pcen_op(energy, values, eps, carry, seen, fused)
 
 
 def plain(
@@ -57,21 +57,11 @@ def _log1p(x: Tensor) -> Tensor:
     return torch.where(x < 1e-4, x * (1 - x * (0.5 - x / 3)), torch.log1p(x))
 
 
-def _fused(energy: Tensor) -> bool:
-    return energy.is_cpu and energy.dtype == torch.float32
+def _lean(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int, fused: str) -> tuple[Tensor, Tensor]:
+    return modes.kernels(fused, "pcen").normalise(energy, values, eps, carry, seen)
 
 
-def _backend(energy: Tensor) -> ModuleType:
-    from .compiled import pcen
-
-    return pcen
-
-
-def _lean(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int) -> tuple[Tensor, Tensor]:
-    return _backend(energy).normalise(energy, values, eps, carry, seen)
-
-
-def _lean_fake(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int) -> tuple[Tensor, Tensor]:
+def _lean_fake(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int, fused: str) -> tuple[Tensor, Tensor]:
     return energy.new_empty(energy.shape), energy.new_empty(energy.shape[:2])
 
 
@@ -79,29 +69,29 @@ pcen_op = modes.lean_op("pcen", _lean, _lean_fake)
 
 
 @torch.library.custom_op("filterbank::pcen_train", mutates_args=())
-def pcen_train_op(energy: Tensor, values: Tensor, eps: float) -> Tensor:
-    return _backend(energy).normalise(energy, values, eps, None, 0)[0]
+def pcen_train_op(energy: Tensor, values: Tensor, eps: float, fused: str) -> Tensor:
+    return modes.kernels(fused, "pcen").normalise(energy, values, eps, None, 0)[0]
 
 
 @pcen_train_op.register_fake
-def _(energy: Tensor, values: Tensor, eps: float) -> Tensor:
+def _(energy: Tensor, values: Tensor, eps: float, fused: str) -> Tensor:
     return energy.new_empty(energy.shape)
 
 
 @torch.library.custom_op("filterbank::pcen_backward", mutates_args=())
 def pcen_backward_op(
-    grad: Tensor, energy: Tensor, values: Tensor, eps: float, for_energy: bool, for_values: bool
+    grad: Tensor, energy: Tensor, values: Tensor, eps: float, for_energy: bool, for_values: bool, fused: str
 ) -> tuple[Tensor, Tensor]:
-    return _backend(energy).gradients(grad, energy, values, eps, for_energy, for_values)
+    return modes.kernels(fused, "pcen").gradients(grad, energy, values, eps, for_energy, for_values)
 
 
 @pcen_backward_op.register_fake
-def _(grad: Tensor, energy: Tensor, values: Tensor, eps: float, for_energy: bool, for_values: bool) -> tuple[Tensor, Tensor]:
+def _(grad: Tensor, energy: Tensor, values: Tensor, eps: float, for_energy: bool, for_values: bool, fused: str) -> tuple[Tensor, Tensor]:
     return energy.new_empty(energy.shape if for_energy else (0,)), values.new_empty(values.shape if for_values else (0,))
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.eps = inputs[2]
+    ctx.eps, ctx.fused = inputs[2:]
     ctx.save_for_backward(*inputs[:2])
 
 
@@ -112,8 +102,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
             lambda energy, values: plain(energy, values, ctx.eps, None, 0, grad.size(2))[0], ctx.saved_tensors, wanted, grad
         )
     else:
-        grads = modes.only_wanted(pcen_backward_op(grad, *ctx.saved_tensors, ctx.eps, *wanted), wanted)
-    return *grads, None
+        grads = modes.only_wanted(pcen_backward_op(grad, *ctx.saved_tensors, ctx.eps, *wanted, ctx.fused), wanted)
+    return *grads, None, None
 
 
 pcen_train_op.register_autograd(_backward, setup_context=_keep)

@@ -15,14 +15,14 @@ from . import modes
 
 def table(
     gain: Tensor, order: Tensor, decay: Tensor, omega: Tensor, phase: Tensor, period: Tensor, size: int, norm: str,
-    fused: bool,
+    fused: str,
 ) -> Tensor:  # fmt: skip
     """The ``(5, C)`` table, with the norm folded into the amplitude."""
     shape = torch.stack([order, decay, omega, phase])
     if norm == "none":
         level = kernels.log_unnormalised(order, decay, period)
-    elif fused:
-        level = -log_norm_op(shape, size, norm)[0]
+    elif fused and not modes.transformed():
+        level = -log_norm_op(shape, size, norm, fused)[0]
     else:
         level = -kernels.log_norm(order, decay, omega, phase, size, norm)
     return torch.cat([(gain * level.exp())[None], shape])
@@ -38,21 +38,18 @@ def plain(table: Tensor, size: int) -> Tensor:
 
 
 @torch.library.custom_op("filterbank::log_norm", mutates_args=())
-def log_norm_op(shape: Tensor, size: int, norm: str) -> tuple[Tensor, Tensor]:
+def log_norm_op(shape: Tensor, size: int, norm: str, fused: str) -> tuple[Tensor, Tensor]:
     """``log Z``, and its slopes in the four rows of ``shape``."""
-    from .compiled.taps import log_norm
-
-    found = log_norm(shape, size, norm == "energy")
-    return found[0].clone(), found[1:].clone()
+    return modes.kernels(fused, "taps").log_norm(shape, size, norm == "energy")
 
 
 @log_norm_op.register_fake
-def _(shape: Tensor, size: int, norm: str) -> tuple[Tensor, Tensor]:
+def _(shape: Tensor, size: int, norm: str, fused: str) -> tuple[Tensor, Tensor]:
     return shape.new_empty(shape.size(1)), shape.new_empty(shape.shape)
 
 
 def _keep_slopes(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    shape, ctx.size, ctx.norm = inputs
+    shape, ctx.size, ctx.norm, _ = inputs
     ctx.mark_non_differentiable(output[1])
     ctx.save_for_backward(shape, output[1])
 
@@ -60,51 +57,48 @@ def _keep_slopes(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor
 def _norm_backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     shape, slopes = ctx.saved_tensors
     if not torch.is_grad_enabled():
-        return grad * slopes, None, None
+        return grad * slopes, None, None, None
     grads = modes.differentiable_grads(
         lambda rows: kernels.log_norm(rows[0], rows[1], rows[2], rows[3], ctx.size, ctx.norm), [shape], [True], grad
     )
-    return *grads, None, None
+    return *grads, None, None, None
 
 
 log_norm_op.register_autograd(_norm_backward, setup_context=_keep_slopes)
 
 
-@torch.library.custom_op("filterbank::taps", mutates_args=(), device_types="cpu")
-def taps_op(table: Tensor, size: int, analytic: bool, dtype: torch.dtype) -> Tensor:
-    from .compiled.taps import taps
-
-    return taps(table, size, analytic, dtype)
+@torch.library.custom_op("filterbank::taps", mutates_args=())
+def taps_op(table: Tensor, size: int, analytic: bool, dtype: torch.dtype, fused: str) -> Tensor:
+    return modes.kernels(fused, "taps").taps(table, size, analytic, dtype)
 
 
 @taps_op.register_fake
-def _(table: Tensor, size: int, analytic: bool, dtype: torch.dtype) -> Tensor:
+def _(table: Tensor, size: int, analytic: bool, dtype: torch.dtype, fused: str) -> Tensor:
     return table.new_empty(1 + analytic, table.size(1), size, dtype=dtype)
 
 
-@torch.library.custom_op("filterbank::taps_backward", mutates_args=(), device_types="cpu")
-def taps_backward_op(grad: Tensor, table: Tensor) -> Tensor:
-    from .compiled.taps import gradients
-
-    return gradients(grad, table)
+@torch.library.custom_op("filterbank::taps_backward", mutates_args=())
+def taps_backward_op(grad: Tensor, table: Tensor, fused: str) -> Tensor:
+    return modes.kernels(fused, "taps").gradients(grad, table)
 
 
 @taps_backward_op.register_fake
-def _(grad: Tensor, table: Tensor) -> Tensor:
+def _(grad: Tensor, table: Tensor, fused: str) -> Tensor:
     return table.new_empty(table.shape)
 
 
 def _keep_table(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.fused = inputs[-1]
     ctx.save_for_backward(inputs[0])
 
 
 def _taps_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if not torch.is_grad_enabled():
-        return taps_backward_op(grad, *ctx.saved_tensors), None, None, None
+        return taps_backward_op(grad, *ctx.saved_tensors, ctx.fused), None, None, None, None
     grads = modes.differentiable_grads(
         lambda rows: plain(rows, grad.size(2))[: len(grad)].to(grad.dtype), ctx.saved_tensors, [True], grad
     )
-    return *grads, None, None, None
+    return *grads, None, None, None, None
 
 
 taps_op.register_autograd(_taps_backward, setup_context=_keep_table)

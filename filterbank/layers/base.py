@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from .. import checks, limits
 from ..bank import Gammatone, check_bank
+from ..engines import choose
 
 
 class BankLayer(nn.Module):
@@ -18,6 +19,7 @@ class BankLayer(nn.Module):
         super().__init__()
         self.bank = check_bank(bank)
         checks.choice("engine", engine, engines)
+        choose.check_installed(engine)
         self.engine = engine
         size = bank.n_filters if engine == "masked" else 0
         limits.enforce(

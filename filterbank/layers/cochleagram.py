@@ -45,7 +45,10 @@ class Cochleagram(BankLayer):
         self.compression = compression
         # The smoother forgets in the same time whatever the hop: 0.04 a frame at 10 ms.
         smoothing = max(1 - 0.96 ** (self.hop_length / (0.01 * bank.sample_rate)), pcen.MIN_SMOOTHING)
-        self.pcen = compress.PCEN(bank.n_filters, smoothing=smoothing).to(bank.raw_gain) if compression == "pcen" else None
+        self.pcen = None
+        if compression == "pcen":
+            self.pcen = compress.PCEN(bank.n_filters, smoothing=smoothing).to(bank.raw_gain)
+            self.pcen._engine = engine
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         """With integer ``lengths`` of shape ``(...)``, each item gives the frames it would alone, and then silence."""
@@ -80,7 +83,7 @@ class Cochleagram(BankLayer):
         if self.pcen is None:
             out = self._compress(out)
         elif out.size(2):
-            out, carry = pcen.normalise(out, self.pcen._values(out.dtype), self.pcen.eps, carry, done)
+            out, carry = pcen.normalise(out, self.pcen._values(out.dtype), self.pcen.eps, carry, done, self.engine)
         state = StreamState(streaming.remember(joined, memory), seen, carry, kept)
         return from_rows(out.to(self._result_dtype(chunk)), chunk, 1), state
 
@@ -92,7 +95,7 @@ class Cochleagram(BankLayer):
         """Complex taps for a reference engine, and a table for the others."""
         if self.engine in ("masked", "grouped"):
             return self.bank._filters(x.dtype, True, self.engine)
-        return self.bank._table(x.is_cpu and not modes.transformed())
+        return self.bank._table(self.engine)
 
     def _energy(self, rows: Tensor, filters: Tensor, end: int, count: int) -> Tensor:
         where = Framing(self.bank.kernel_size, self.hop_length, self.win_length, end, count)

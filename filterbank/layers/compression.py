@@ -45,6 +45,7 @@ class PCEN(nn.Module):
         limits.enforce("n_filters", self.n_filters, limits.FILTERS, "use fewer filters")
         self.eps = checks.number("eps", eps, 1e-30)
         self._detached = False
+        self._engine = "auto"
         leaves = []
         for (name, (low, high)), value in zip(_BOUNDS.items(), (smoothing, alpha, delta, root), strict=True):
             if not low <= checks.number(name, value) <= high:
@@ -77,7 +78,7 @@ class PCEN(nn.Module):
         dtype = torch.promote_types(energy.dtype, self.raw_root.dtype)
         rows = as_rows(energy, 2).to(torch.promote_types(dtype, torch.float32))
         if not torch.jit.is_scripting() and not modes.portable():
-            out = pcen.normalise(rows, self._values(rows.dtype), self.eps, None, 0)[0]
+            out = pcen.normalise(rows, self._values(rows.dtype), self.eps, None, 0, self._engine)[0]
         else:
             out = pcen.plain(rows, self._values(rows.dtype), self.eps, None, 0, 2**30)[0]
         return from_rows(out.to(dtype), energy, 2)

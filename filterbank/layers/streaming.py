@@ -33,8 +33,9 @@ def resume(chunk: Tensor, state: StreamState | None, memory: int) -> tuple[Tenso
 
 
 def remember(joined: Tensor, memory: int) -> Tensor:
-    """The end of ``joined``, copied so that it does not keep a long chunk alive."""
-    return joined[..., joined.size(-1) - memory :].clone()
+    """The end of ``joined``, copied if it would keep a long chunk alive."""
+    end = joined[..., joined.size(-1) - memory :]
+    return end.clone() if joined.size(-1) > 2 * memory else end
 
 
 def current_filters(

@@ -133,9 +133,10 @@ def _gradients(grad: ndarray, table: ndarray, log_n: ndarray) -> ndarray:
     return out
 
 
-def log_norm(table: Tensor, size: int, energy: bool) -> Tensor:
-    """From rows of order, decay, omega and phase: a row of ``log Z``, then a row of its slope in each of them."""
-    return torch.from_numpy(_log_norm(array(table), logs(size), energy))
+def log_norm(table: Tensor, size: int, energy: bool) -> tuple[Tensor, Tensor]:
+    """From rows of order, decay, omega and phase: ``log Z``, and its slope in each of them."""
+    found = _log_norm(array(table), logs(size), energy)
+    return torch.from_numpy(found[0].copy()), torch.from_numpy(found[1:].copy())
 
 
 def taps(table: Tensor, size: int, analytic: bool, dtype: torch.dtype) -> Tensor:

@@ -1,0 +1,12 @@
+"""Starting a kernel on the right device."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def launch(kernel: Any, programs: int, first: Tensor, *args: Any, **options: Any) -> None:
+    """Run ``programs`` instances on the device of ``first``, which Triton would not switch to by itself."""
+    with torch.cuda.device(first.device.index if first.is_cuda else -1):
+        kernel[(programs,)](first, *args, **options)
