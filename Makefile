@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu-check
 
 demo: .venv/base
 	$(BIN)/filterbank fit --data.path data/speech --trainer.max_epochs 6
@@ -27,3 +27,7 @@ $(BIN)/pip:
 .venv/test .venv/bench: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e ".[$(@F)]"
 	touch $@ .venv/base
+
+# It installs nothing, so that it runs in any environment that has torch for CUDA: make gpu-check PYTHON=...
+gpu-check:
+	$(if $(wildcard $(BIN)/python),$(if $(filter file,$(origin PYTHON)),$(BIN)/python,$(PYTHON)),$(PYTHON)) -m experiments.gpu_check

@@ -9,13 +9,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from .. import checks, losses
+from ..bank import Gammatone
 from ..events import Events
+from ..layers.loss import CochleagramLoss
 from ..layers.synthesis import Synthesis
 from ..pursuit import pursue, pursue_long
 from .data import Batch
 from .task import BankTask
 
-LOSSES = ("p_norm", "si_sdr", "stft")
+LOSSES = ("p_norm", "si_sdr", "stft", "cochleagram")
 
 
 class FitBank(BankTask):
@@ -47,6 +49,9 @@ class FitBank(BankTask):
         self.loss, self.p, self.reduction = loss, p, reduction
         self.events_per_second = checks.number("events_per_second", events_per_second, 0)
         self.synthesis = Synthesis(self.bank, engine=self.engine)
+        if loss == "cochleagram":  # A judge of its own, which the bank in training cannot retune in its favour.
+            low = min(60.0, self.bank.sample_rate / 20)
+            self.judge = CochleagramLoss(Gammatone(self.bank.sample_rate, 32, f_min=low, trainable=False))
         if loss in ("p_norm", "si_sdr"):
             self.monitor, self.higher_is_better = "val_snr_db", True
 
@@ -87,4 +92,6 @@ class FitBank(BankTask):
             return losses.p_norm(estimate, target, self.p, self.reduction)
         if self.loss == "si_sdr":
             return -losses.si_sdr(estimate, target)
+        if self.loss == "cochleagram":
+            return self.judge._differences(estimate, target).mean((-2, -1))
         return losses.multi_resolution_stft(estimate, target)

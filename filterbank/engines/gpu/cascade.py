@@ -4,17 +4,37 @@ import triton
 import triton.language as tl
 
 from .design import CHUNK, FEW, MEMORY, MOST, POLES, SCALE, SECTIONS, WAVE, WEIGHTS
+from .launch import SIZES
 from .toeplitz import wide
 
 LANES = tl.constexpr(32)
 BLOCK = tl.constexpr(256)  # samples between the states that backward keeps
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def _get(at: tl.tensor) -> tl.tensor:
+    """``tl.load``. The compiler's layout search walks the whole unrolled kernel for each of those: minutes, in all."""
+    if _INTERPRETED:
+        return tl.load(at)
+    else:
+        return tl.inline_asm_elementwise("ld.global.f32 $0, [$1];", "=r,l", [at.to(tl.int64)], tl.float32, False, 1)
+
+
+@triton.jit
+def _put(at: tl.tensor, value: tl.tensor) -> None:
+    """``tl.store``, likewise."""
+    if _INTERPRETED:
+        tl.store(at, value)
+    else:
+        tl.inline_asm_elementwise("st.global.f32 [$1], $2; mov.b32 $0, 0;", "=r,l,r", [at.to(tl.int64), value], tl.int32, False, 1)
 
 
 @triton.jit
 def _rows(column: tl.tensor, filters: tl.tensor, first: tl.constexpr, COUNT: tl.constexpr) -> tl.tuple:
     rows = ()
     for k in tl.static_range(COUNT):
-        rows += (tl.load(column + filters * (first + k)),)
+        rows += (_get(column + filters * (first + k)),)
     return rows
 
 
@@ -131,7 +151,7 @@ def _frames(
             sums, frame, inside = moved + _zeros(OUTPUTS), frame + 1, inside - hop
 
 
-@triton.jit
+@triton.jit(do_not_specialize=[*SIZES, "stretch"])
 def energy(
     out: tl.tensor, slopes: tl.tensor, x: tl.tensor, table: tl.tensor, coefficients: tl.tensor, window: tl.tensor,
     items: tl.tensor, filters: tl.tensor, length: tl.tensor, hop: tl.tensor, win: tl.tensor, end: tl.tensor,
@@ -169,8 +189,8 @@ def _adjoint(
         real, imag = _skim(real, imag, poles, wave, signal, length, begin, low + block * BLOCK)
         begin = low + block * BLOCK
         for k in tl.static_range(M):
-            tl.store(kept + (block * 2 * M + k) * LANES, real[k])
-            tl.store(kept + (block * 2 * M + M + k) * LANES, imag[k])
+            _put(kept + (block * 2 * M + k) * LANES, real[k])
+            _put(kept + (block * 2 * M + M + k) * LANES, imag[k])
     back_real, back_imag = _zeros(M), _zeros(M)
     for later in range(blocks):
         index = blocks - 1 - later
@@ -190,8 +210,8 @@ def _adjoint(
                 g = tl.load(places[0] + j) * grads[0]
                 for r in tl.static_range(1, OPEN):
                     g += tl.load(places[r] + j) * grads[r]
-                tl.store(scratch + 2 * (offset + j) * LANES, g * scale * _weigh(real, weights))
-                tl.store(scratch + (2 * (offset + j) + 1) * LANES, g * scale * _weigh(imag, weights))
+                _put(scratch + 2 * (offset + j) * LANES, g * scale * _weigh(real, weights))
+                _put(scratch + (2 * (offset + j) + 1) * LANES, g * scale * _weigh(imag, weights))
             real, imag = _turn(real, imag, wave[2 * CHUNK], wave[2 * CHUNK + 1])
             inside += CHUNK
             while inside >= win:
@@ -208,7 +228,7 @@ def _adjoint(
             back_real, back_imag = _turn(back_real, back_imag, wave[2 * CHUNK], -wave[2 * CHUNK + 1])
 
 
-@triton.jit
+@triton.jit(do_not_specialize=[*SIZES, "stretch", "room", "tasks"])
 def input_gradient(
     out: tl.tensor, grad: tl.tensor, x: tl.tensor, table: tl.tensor, coefficients: tl.tensor, window: tl.tensor,
     scratch: tl.tensor, room: tl.tensor, items: tl.tensor, filters: tl.tensor, length: tl.tensor, hop: tl.tensor,

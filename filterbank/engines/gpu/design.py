@@ -96,7 +96,7 @@ def _solve(order: tl.tensor, decay: tl.tensor, angles: tl.tensor, real: tl.tenso
     return poles, mixture, log_gain, passed
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["filters", "size"])
 def design(out: tl.tensor, taps: tl.tensor, table: tl.tensor, filters: tl.tensor, size: tl.tensor) -> None:
     """Fill a filter's column of ``out``. If no cascade fits, fill its six rows of ``taps`` for direct convolution."""
     c, k, p = tl.program_id(0), tl.arange(0, 16), tl.arange(0, _POINTS)

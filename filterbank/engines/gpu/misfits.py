@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from .design import CHUNK, MEMORY, SECTIONS
+from .launch import SIZES
 from .toeplitz import WIDTH, band, filter_rows, narrow, reach, wide
 
 FRAMES = tl.constexpr(64)
@@ -16,7 +17,7 @@ def _bands(signal: tl.tensor, length: tl.tensor, origin: tl.tensor, rows: tl.ten
     return real, filter_rows(zero, signal, length, origin, rows, taps + size, end, False, 32)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=[*SIZES, "size"])
 def direct(
     out: tl.tensor, other: tl.tensor, x: tl.tensor, taps: tl.tensor, coefficients: tl.tensor, window: tl.tensor,
     items: tl.tensor, filters: tl.tensor, size: tl.tensor, length: tl.tensor, hop: tl.tensor, win: tl.tensor,

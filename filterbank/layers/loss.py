@@ -1,0 +1,47 @@
+"""A perceptual loss."""
+
+import torch
+from torch import Tensor, nn
+
+from .. import losses
+from ..bank import Gammatone, check_bank
+from ..detach import detached
+from .cochleagram import Cochleagram
+
+
+class CochleagramLoss(nn.Module):
+    """The mean absolute difference between the cochleagrams of an estimate and a target, both ``(..., T)``.
+
+    The bank is used detached: it follows any training that it gets elsewhere, and this loss never moves it, since a
+    bank could lower the loss by going deaf.
+
+    Args:
+        bank: The filters.
+        hop_length: As for :class:`Cochleagram`.
+        win_length: Likewise.
+        compression: ``"power"`` (the cube root, close to loudness), ``"log"`` or ``None``.
+        engine: As for :class:`Cochleagram`.
+
+    >>> x = torch.randn(2, 800)
+    >>> CochleagramLoss(Gammatone(16000, 16))(x, x)
+    tensor(0.)
+    """
+
+    def __init__(
+        self, bank: Gammatone, *, hop_length: int | None = None, win_length: int | None = None,
+        compression: str | None = "power", engine: str = "auto",
+    ) -> None:  # fmt: skip
+        super().__init__()
+        if compression == "pcen":
+            raise ValueError('compression must be "power", "log" or None; PCEN would hide differences in level')
+        self.bank = check_bank(bank)
+        layer = Cochleagram(bank, hop_length=hop_length, win_length=win_length, compression=compression, engine=engine)
+        self.cochleagram = detached(layer)
+
+    def forward(self, estimate: Tensor, target: Tensor) -> Tensor:
+        differences = self._differences(estimate, target)
+        return differences.mean() if differences.numel() else differences.sum()
+
+    def _differences(self, estimate: Tensor, target: Tensor) -> Tensor:
+        losses.check_pair(estimate, target)
+        return torch.abs(self.cochleagram(estimate) - self.cochleagram(target))

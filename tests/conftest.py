@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Read once, when the kernels are first imported.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # for subprocesses
+    torch.set_num_threads(1)
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+try:
+    import hypothesis
+except ImportError:  # The parity suite alone runs without it.
+    pass
+else:
+    hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+    hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("FILTERBANK_TEST_DATA"):
+        pytest.skip("needs real recordings: set FILTERBANK_TEST_DATA as data/README.md describes")
+    return Path(os.environ["FILTERBANK_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def clips(real_data):
+    from experiments.speech import six_clips
+
+    return six_clips()
+
+
+@pytest.fixture
+def threads():
+    """Lets a test set torch's thread count."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def pytest_collection_modifyitems(items):
+    """`make gpu-check` shares the tests among processes, since compiling kernels is most of their time."""
+    if shard := os.environ.get("FILTERBANK_TEST_SHARD"):
+        index, count = map(int, shard.split("/"))
+        items[:] = items[index::count]

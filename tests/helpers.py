@@ -1,0 +1,51 @@
+import copy
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from filterbank import Gammatone
+
+ROOT = Path(__file__).parent.parent
+
+
+def error(got, want):
+    """Relative RMS error, which is NaN, and so fails any bound, if either holds NaN."""
+    got, want = got.detach().cpu(), want.detach().cpu()
+    assert got.shape == want.shape
+    return float((got.to(want.dtype) - want).norm() / want.norm().clamp(min=1e-30))
+
+
+def uneven_bank(n_filters=5, sample_rate=8000, **settings):
+    """A bank in which no two filters share a value, so that a mix-up shows."""
+    spread = torch.linspace(0, 1, n_filters)
+    defaults = {"f_min": 300, "order": 2.3 + 3 * spread, "gain": 1.5 - 2.3 * spread, "phase": 0.3 + spread, "trainable": True}
+    return Gammatone(sample_rate, n_filters, **defaults | settings)
+
+
+def results(call, x, parameters, seed=1):
+    """The output, and the gradients of a random weighting of it in the input and in each parameter."""
+    x = x.detach().requires_grad_()
+    out = call(x)
+    real = torch.view_as_real(out) if out.is_complex() else out
+    weights = torch.randn(real.shape, generator=torch.Generator().manual_seed(seed)).to(real)
+    return [out, *torch.autograd.grad((real * weights).sum(), [x, *parameters])]
+
+
+def assert_matches_reference(make, bank, engine, x, tolerance=1e-5, slope_tolerance=None, reference="grouped"):
+    """``make(bank, engine)`` on ``x``, against a conv1d engine in float64 on the CPU: values and every gradient."""
+    layer = make(copy.deepcopy(bank).to(x.device), engine)
+    exact = make(copy.deepcopy(bank).double(), reference)
+    names = [name for name, value in layer.named_parameters() if value.requires_grad]
+    got = results(layer, x, [layer.get_parameter(name) for name in names])
+    want = results(exact, x.cpu().double(), [exact.get_parameter(name) for name in names])
+    for name, a, b in zip(["output", "input", *names], got, want, strict=True):
+        assert error(a, b) <= (tolerance if name == "output" else slope_tolerance or tolerance), (name, error(a, b))
+
+
+def python(*args, **options):
+    """Run Python in a new process, and return what it printed."""
+    done = subprocess.run([sys.executable, *map(str, args)], capture_output=True, text=True, **{"cwd": ROOT} | options)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
+    return done.stdout
