@@ -198,6 +198,12 @@ class Gammatone(nn.Module):
             text += f", orders {min(orders):.3g} to {max(orders):.3g}"
         return f"{text}, {self.kernel_size} taps, norm={self.norm!r}, trainable={self.trainable}"
 
+    def _repr_html_(self) -> str | None:
+        """A picture and a table, for Jupyter."""
+        from .report import bank_html
+
+        return None if self.raw_gain.is_meta else bank_html(self)
+
     def _settings(self) -> dict[str, Any]:
         """Plain keyword arguments that build this bank as it is now."""
         return {

@@ -10,11 +10,12 @@ from .bank import Gammatone
 from .layers.analysis import Analysis
 from .layers.cochleagram import Cochleagram
 from .layers.compression import PCEN
+from .layers.inverse import InverseAnalysis
 from .layers.synthesis import Synthesis
 
 Module = TypeVar("Module", bound=nn.Module)
 
-_OWN = (Gammatone, PCEN, Analysis, Synthesis, Cochleagram)
+_OWN = (Gammatone, PCEN, Analysis, Synthesis, Cochleagram, InverseAnalysis)
 
 
 def detached(module: Module) -> Module:

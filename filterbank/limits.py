@@ -8,6 +8,7 @@ EVENTS = 50_000_000
 MASKED_WEIGHT = 2**28  # filters x filters x taps
 PURSUIT_TABLE = 2**29  # entries in the Gram table, and in one recording's correlations
 AUDIO_SAMPLES = 2**31  # per channel, as a header claims them or as resampling would make them
+RENDER_SAMPLES = 2**30  # as many as a float WAV file holds
 BANK_FILE_BYTES = 2**24
 TABLE_FILE_BYTES = 2**31
 

@@ -43,4 +43,5 @@ def _dispatch(args: list[str]) -> int:
 
     parser = build_parser(TRAINING, __version__)
     options = parser.parse_args(args or ["--help"])
-    return options.run(options) or 0
+    options.run(options)
+    return 0

@@ -1,7 +1,11 @@
 """Arguments of the commands that do not train."""
 
 import argparse
+from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
+
+from . import commands
 
 
 class _Parser(argparse.ArgumentParser):
@@ -12,7 +16,47 @@ class _Parser(argparse.ArgumentParser):
 def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentParser:
     parser = _Parser(prog="filterbank", description="Trainable gammatone filterbanks.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"filterbank {version}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    listed = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, purpose in training.items():
-        commands.add_parser(name, help=purpose)
+        listed.add_parser(name, help=purpose)
+
+    def command(run: Callable[[argparse.Namespace], None], purpose: str, out: str) -> argparse.ArgumentParser:
+        added = listed.add_parser(run.__name__, help=purpose, description=purpose, allow_abbrev=False)
+        added.add_argument("--out", type=Path, required=True, help=out)
+        added.add_argument("--overwrite", action="store_true", help="replace earlier results")
+        if run is not commands.export:
+            added.add_argument("--bank", help="a bank file; without one, 64 default filters")
+        added.set_defaults(run=run)
+        return added
+
+    features = command(commands.features, "write one .npy cochleagram per audio file", "the folder to mirror the files in")
+    features.add_argument("audio", nargs="+", metavar="AUDIO_OR_DIR")
+    features.add_argument("--n_filters", type=int, help="without --bank (default 64)")
+    features.add_argument("--f_min", type=float, help="lowest centre in Hz, without --bank (default 60)")
+    features.add_argument("--f_max", type=float, help="highest centre in Hz, without --bank (default 0.95 of Nyquist)")
+    features.add_argument("--strict", action="store_true", help="stop at a file that can't be read")
+
+    encode = command(commands.encode, "turn audio into events by matching pursuit", "a .csv or .npz file")
+    encode.add_argument("audio", metavar="AUDIO")
+    encode.add_argument("--events_per_second", type=float, help="default 1000, or no limit with --snr_db")
+    encode.add_argument("--snr_db", type=float, help="stop at this SNR")
+    encode.add_argument("--refit", action="store_true", help="solve for the amplitudes together at the end")
+
+    render = command(commands.render, "turn events into audio", "an audio file; .wav keeps peaks above 1")
+    render.add_argument("events", metavar="EVENTS")
+
+    plot = command(commands.plot, "draw a bank's responses or a recording's cochleagram", "a .png, .svg or .pdf file")
+    plot.add_argument("source", type=Path, metavar="BANK_OR_AUDIO")
+
+    export = command(commands.export, "write a layer that runs without this package", "an .onnx or .pt2 file")
+    export.add_argument("bank", metavar="BANK")
+    export.add_argument("--layer", choices=["cochleagram", "analysis", "synthesis"], default="cochleagram")
+
+    for each in (features, encode, render):
+        fallback = ", or else 16000" if each is render else ""
+        each.add_argument("--sample_rate", type=int, help=f"in Hz, without --bank (default: the file's own{fallback})")
+    for each in (features, export):
+        each.add_argument("--compression", choices=["pcen", "log", "power", "none"], help="default pcen")
+        each.add_argument("--hop_length", type=int, help="in samples (default 10 ms)")
+        each.add_argument("--win_length", type=int, help="in samples (default 25 ms)")
     return parser

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import torch
 import yaml
+from jsonargparse import Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple, instantiate_class
@@ -86,14 +87,12 @@ class _Command(LightningCLI):
     def instantiate_classes(self) -> None:
         command = str(self.subcommand)
         config = self.config[command]
-        for key in ("path", "val_path"):  # So that a checkpoint finds its data from any working folder.
+        for key in ("path", "val_path", "labels"):  # So that a checkpoint finds its data from any working folder.
             if config.data.get(f"init_args.{key}"):
                 config.data.init_args[key] = os.path.abspath(os.path.expanduser(config.data.init_args[key]))
         data = instantiate_class((), config.data.as_dict())
         settings = config.model.init_args
-        for key, value in data.task_defaults().items():
-            if key in settings and settings[key] is None:
-                settings[key] = value
+        settings.update(Namespace({key: data.suggest(key) for key, value in vars(settings).items() if value is None}))
         self.config_init = self.parser.instantiate_classes(self.config)
         self.datamodule, self.model = data, self._get(self.config_init, "model")
         self.model.make_optimizer = functools.partial(_build, self._get(self.config_init, "optimizer"))

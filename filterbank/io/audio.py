@@ -116,7 +116,10 @@ def read_segment(path: PathLike, sample_rate: int, start: int, count: int) -> Te
         else:
             sum(map(len, _blocks(file, path, first)))
         samples = np.concatenate([np.zeros(0, np.float32), *_blocks(file, path, last - first)])
-    return torch.from_numpy(resampler.cut(samples, first, start, count))
+    samples = resampler.cut(samples, first, start, count)
+    if not len(samples):
+        raise ValueError(f"{path} ends before the length in its header; the missing part can't be used")
+    return torch.from_numpy(samples)
 
 
 def load_audio(path: PathLike, sample_rate: int | None = None) -> tuple[Tensor, int]:

@@ -9,6 +9,7 @@ from .. import checks, limits
 from ..engines import modes, pcen
 from .base import as_rows, from_rows
 
+FLOOR = 1e-10
 _BOUNDS = {"smoothing": (pcen.MIN_SMOOTHING, 1.0), "alpha": (0.01, 1.0), "delta": (1e-3, 1e3), "root": (0.01, 1.0)}
 
 
@@ -93,11 +94,11 @@ class PCEN(nn.Module):
         return torch.addcmul(self.low.to(dtype), self.span.to(dtype), raw.to(dtype).sigmoid()).exp()
 
 
-def log(energy: Tensor) -> Tensor:
+def log(energy: Tensor, floor: float = FLOOR) -> Tensor:
     """The natural logarithm, with a floor 100 dB under full scale."""
-    return torch.log(energy + 1e-10)
+    return torch.log(energy + floor)
 
 
-def power(energy: Tensor) -> Tensor:
+def power(energy: Tensor, floor: float = FLOOR) -> Tensor:
     """The cube root, shifted by the same floor so that its slope is finite at silence."""
-    return (energy + 1e-10) ** (1 / 3) - 1e-10 ** (1 / 3)
+    return (energy + floor) ** (1 / 3) - floor ** (1 / 3)

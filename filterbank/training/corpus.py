@@ -3,14 +3,13 @@
 import collections
 import os
 import warnings
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from .. import checks
-from ..io.audio import audio_info
+from ..io.audio import audio_info, find_audio
 from ..io.resample import Resampler
 from .data import BankData
 
@@ -54,21 +53,17 @@ class FileData(BankData):
         self.skipped: dict[str, str] = {}
         self._scanned: dict[str, list[Recording]] = {}
 
-    def find(self, path: str) -> Iterable[str]:
-        """The files that ``path`` stands for."""
-        raise NotImplementedError
-
     def recordings(self, path: str) -> list[Recording]:
         """The files whose headers can be read. No audio is decoded."""
         if path not in self._scanned:
             found, problems = [], {}
-            for file in tqdm(self.find(path), "Reading headers", unit=" files", delay=2, leave=False):
+            for file in tqdm(find_audio(path), "Reading headers", unit=" files", delay=2, leave=False):
                 try:
                     found.append(Recording(file, *audio_info(file)))
                 except (ValueError, OSError) as error:
                     problems[file] = str(error)
             if not found:
-                raise ValueError(f"none of the audio in {path} can be read: {next(iter(problems.values()), 'it is empty')}")
+                raise ValueError(f"none of the audio in {path} can be read: {next(iter(problems.values()))}")
             self.report(problems)
             self._scanned[path] = found
         return self._scanned[path]
@@ -81,16 +76,22 @@ class FileData(BankData):
                 self.skipped[name] = problem
                 warnings.warn(f"skipped: {problem}", stacklevel=2)
 
-    def task_defaults(self) -> dict[str, Any]:
-        """The rate at which most of the audio, by duration, was recorded."""
-        seconds: collections.Counter[int] = collections.Counter()
+    def suggest(self, setting: str) -> Any:
+        """The sample rate at which most of the audio, by duration, was recorded."""
+        if setting != "sample_rate":
+            return None
+        seconds: dict[int, float] = collections.defaultdict(float)
         for recording in self.recordings(self.path):
-            seconds[recording.rate] += recording.frames / recording.rate  # type: ignore[assignment]
-        return {"sample_rate": seconds.most_common(1)[0][0]}
+            seconds[recording.rate] += recording.frames / recording.rate
+        return max(seconds, key=seconds.__getitem__)
+
+    def pool(self, part: str) -> list[Recording]:
+        """The files that a part may draw on."""
+        return self.recordings(self.path)
 
     def split(self, part: str) -> list[Recording]:
         """The files of a part. "test" and "predict" take all of ``path``; the same files are always held out."""
-        everything = self.recordings(self.path)
+        everything = self.pool(part)
         if part not in ("train", "val"):
             return everything
         if self.val_path:

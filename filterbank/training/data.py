@@ -119,9 +119,9 @@ class BankData(LightningDataModule):
         """The items of "train", "val", "test" or "predict"."""
         raise NotImplementedError
 
-    def task_defaults(self) -> dict[str, Any]:
-        """What the data suggest for the task's settings that were left open."""
-        return {"sample_rate": 16000}
+    def suggest(self, setting: str) -> Any:
+        """What the data suggest for a setting of the task that was left open, or ``None``."""
+        return 16000 if setting == "sample_rate" else None
 
     def report(self, problems: dict[str, str]) -> None:
         """Hear of the files that a batch could not read."""

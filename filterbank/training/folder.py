@@ -12,7 +12,7 @@ from .. import checks
 from ..bank import Gammatone
 from ..events import Events
 from ..io import events as event_files
-from ..io.audio import find_audio, read_segment
+from ..io.audio import read_segment
 from .corpus import FileData, Recording
 from .data import Item, Items
 
@@ -29,9 +29,6 @@ class AudioFolder(FileData):
     def __init__(self, path: str | None = None, segment_seconds: float = 2.0, **kwargs: Any) -> None:
         super().__init__(path, **kwargs)
         self.segment_seconds = checks.number("segment_seconds", segment_seconds, 0)
-
-    def find(self, path: str) -> list[str]:
-        return find_audio(path)
 
     def items(self, part: str, bank: Gammatone) -> Items:
         rate, recordings = bank.sample_rate, self.split(part)
@@ -76,8 +73,6 @@ class _Segments(Items):
             piece = index - int(self.ends[file]) + pieces
             start, stop = (low + (high - low) * edge // pieces for edge in (piece, piece + 1))
         audio = read_segment(recording.path, self.rate, start, stop - start)
-        if not len(audio):
-            raise ValueError(f"{recording.path} ends before the length in its header; the missing part is left out")
         events = None
         if (partner := _partner(recording.path)) is not None:
             whole = _events(partner, os.stat(partner).st_mtime_ns, self.rate)

@@ -14,7 +14,7 @@ from ..events import Events
 from ..layers.loss import CochleagramLoss
 from ..layers.synthesis import Synthesis
 from ..pursuit import pursue, pursue_long
-from .data import Batch
+from .data import Batch, Item
 from .task import BankTask
 
 LOSSES = ("p_norm", "si_sdr", "stft", "cochleagram")
@@ -82,10 +82,13 @@ class FitBank(BankTask):
     def predict_step(self, batch: Batch, index: int = 0) -> Tensor:
         """The reconstruction of one whole recording, ``(T,)``."""
         self._report(batch)
-        if batch.has_events[0]:
-            return self(batch)[0]
-        audio = batch.audio[0]
-        return self.synthesis(pursue_long(self.bank, audio, self.events_per_second), length=len(audio))
+        events = Events(*(part[0] for part in batch.events)) if batch.has_events[0] else None
+        return self.explain(self.bank, Item(batch.names[0], batch.audio[0], events))[1]
+
+    @torch.no_grad()
+    def explain(self, bank: Gammatone, item: Item) -> tuple[Events, Tensor]:
+        events = item.events or pursue_long(bank, item.audio, self.events_per_second)
+        return events, Synthesis(bank)(events, length=len(item.audio))
 
     def _loss(self, estimate: Tensor, target: Tensor) -> Tensor:
         if self.loss == "p_norm":

@@ -13,6 +13,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from .. import checks
+from ..bank import Gammatone
 from ..io.banks import save_settings
 from ..io.files import write_text
 from ..io.tables import write_table
@@ -120,6 +121,17 @@ class Run(Callback):
         summary |= {"val_files_before": self.before["files"], "val_files_after": self.best["files"]}
         write_text(self.path("summary.json"), json.dumps(summary, indent=2) + "\n")
         self.summary = summary
+        self._write_report(trainer, pl_module)
+
+    def _write_report(self, trainer: Any, task: Any) -> None:
+        from ..report import Example, run_html
+
+        best, example = Gammatone(**self.best["bank"]), None
+        held_out = trainer.datamodule.items("val", best)
+        items = (held_out[index, 0, 1.0] for index in range(min(len(held_out), 64)))
+        if item := next((item for item in items if item.audio.any()), None):
+            example = Example(item.name, item.audio, *task.explain(best, item))
+        write_text(self.path("report.html"), run_html(Gammatone(**task.start), best, self.history, self.summary, example))
 
     def closing_words(self) -> str:
         summary = self.summary
@@ -130,7 +142,7 @@ class Run(Callback):
             if f"val_{key}_after" in summary:
                 before, after = (form.format(summary[f"val_{key}_{when}"]) for when in ("before", "after"))
                 lines.append(f"Validation {label}: {before} before, {after} after (step {summary['best_step']}).")
-        return "\n".join([*lines, f"{skipped_line(summary['skipped'])}Results are in {self.folder}"])
+        return "\n".join([*lines, f"{skipped_line(summary['skipped'])}Results are in {self.folder}; open report.html there."])
 
     def _exhausted(self) -> bool:
         return self.patience is not None and self.stale >= self.patience

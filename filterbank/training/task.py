@@ -13,8 +13,9 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from .. import checks
 from ..bank import QUANTITIES, Gammatone
+from ..events import Events
 from . import checkpoints
-from .data import BankData, Batch
+from .data import BankData, Batch, Item
 
 
 def plain(value: Any) -> Any:
@@ -118,6 +119,10 @@ class BankTask(LightningModule):
     def describe(self, sums: np.ndarray) -> dict[str, float]:
         """A file's metrics, from the sums of those figures."""
         raise NotImplementedError
+
+    def explain(self, bank: Gammatone, item: Item) -> tuple[Events, Tensor] | tuple[()]:
+        """An item's events and reconstruction under ``bank``, for the report, if the task has such things."""
+        return ()
 
     def configure_optimizers(self) -> Any:
         # Lightning calls this just after DDP has noted, once and for all, which parameters it keeps in step.

@@ -1,0 +1,90 @@
+"""Sub-bands back to audio."""
+
+import math
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from .. import checks
+from ..bank import Gammatone, check_bank
+from ..engines import modes
+
+_THIN = 1e8  # At this ratio of the frame bounds, float32 leaves about 60 dB at the worst frequency.
+
+
+class InverseAnalysis(nn.Module):
+    """Undo ``Analysis(bank, mode="full")``, real or analytic: ``(..., C, T + K - 1)`` to ``(..., T)``.
+
+    It applies the canonical dual frame, ``X = sum_c conj(H_c) Y_c / sum_c |H_c|^2``, from the bank as it is now, and
+    is differentiable in the bank and the sub-bands. It warns if the bank barely covers some frequency.
+
+    >>> from filterbank import Analysis
+    >>> bank, x = Gammatone(16000), torch.randn(1000)
+    >>> torch.allclose(InverseAnalysis(bank)(Analysis(bank, mode="full")(x)), x, atol=1e-3)
+    True
+    """
+
+    def __init__(self, bank: Gammatone) -> None:
+        super().__init__()
+        self.bank = check_bank(bank)
+        if not bank.raw_gain.is_meta:
+            self._warn_if_thin(self._coverage(False))
+
+    def frame_bounds(self, analytic: bool = False) -> tuple[float, float]:
+        """The least and the greatest factor, over frequency, by which analysis multiplies a signal's energy."""
+        low, high = self._coverage(analytic).aminmax()
+        return float(low), float(high)
+
+    def forward(self, bands: Tensor) -> Tensor:
+        analytic = isinstance(bands, Tensor) and bands.is_complex()
+        checks.signal("bands", bands.real if analytic else bands, self.bank.n_filters)
+        length = bands.size(-1) - self.bank.kernel_size + 1
+        if length < 0:
+            raise ValueError(
+                f"bands must have at least {self.bank.kernel_size - 1} samples, got {bands.size(-1)}; "
+                'make them with Analysis(bank, mode="full")'
+            )
+        dtype = torch.promote_types(bands.real.dtype, self.bank.raw_gain.dtype)
+        working = torch.promote_types(dtype, torch.float32)
+        if bands.numel() == 0:
+            return bands.real.sum(-2)[..., :length].to(dtype)
+        size = bands.size(-1) + 1 if torch.compiler.is_compiling() else _fast_size(int(bands.size(-1)) + 1)
+        taps = self.bank._filters(working, analytic, "auto")
+        transform = torch.fft.fft if analytic else torch.fft.rfft
+        response = transform(taps, size)
+        # One transform per band. Summing the bands first would be quicker, but would square the condition number.
+        top = (transform(bands.to(taps.dtype), size) * response.conj()).sum(-2)
+        coverage = (response.real.square() + response.imag.square()).sum(0)
+        if analytic:
+            top, coverage = _folded(top), _folded(coverage)
+        if bands.is_cpu and not torch.compiler.is_compiling() and not modes.transformed():
+            self._warn_if_thin(coverage.detach())
+        floor = (coverage.detach().max() * torch.finfo(working).eps ** 2).clamp(min=torch.finfo(working).tiny ** 0.5)
+        return torch.fft.irfft(top / torch.maximum(coverage, floor), size)[..., :length].to(dtype)
+
+    def _coverage(self, analytic: bool) -> Tensor:
+        with torch.no_grad():
+            taps = self.bank._filters(self.bank._wide(self.bank.raw_gain).dtype, analytic, "grouped")
+            return _folded(torch.fft.fft(taps, 4 * _fast_size(self.bank.kernel_size)).abs().square().sum(0))
+
+    def _warn_if_thin(self, coverage: Tensor) -> None:
+        low, high = (float(bound) for bound in coverage.aminmax())
+        if not low * _THIN > high:
+            where = int(coverage.argmin()) / max(len(coverage) - 1, 1) * self.bank.sample_rate / 2
+            depth = 10 * math.log10(high / low) if low > 0 else math.inf
+            warnings.warn(
+                f"the bank's coverage is too thin to invert well: near {where:.0f} Hz it is {depth:.0f} dB under its "
+                "peak; add filters there, or widen them",
+                stacklevel=3,
+            )
+
+
+def _folded(spectrum: Tensor) -> Tensor:
+    """The part of a full spectrum that belongs to a real signal, from 0 to Nyquist."""
+    mirror = spectrum.flip(-1).roll(1, -1).conj()
+    return ((spectrum + mirror) / 2)[..., : spectrum.size(-1) // 2 + 1]
+
+
+def _fast_size(least: int) -> int:
+    return min(factor << max((least - 1) // factor, 1).bit_length() for factor in (1, 3, 5, 9))

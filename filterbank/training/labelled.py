@@ -1,0 +1,128 @@
+"""Recordings that each have one class."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..bank import Gammatone
+from ..io.audio import read_segment
+from ..io.tables import read_table
+from .corpus import FileData, Recording
+from .data import Item, Items
+
+_ALIASES = {"filename": "file", "file_name": "file", "path": "file", "class": "label", "category": "label"}
+
+
+def read_labels(path: str) -> dict[str, str]:
+    """A table with the columns ``file`` and ``label``, as a mapping from relative path to label."""
+    table = read_table(path, ("file", "label"), (), _ALIASES)
+    labels: dict[str, str] = {}
+    for row, (file, label) in enumerate(zip(table.text("file"), table.text("label"), strict=True)):
+        name = os.path.normpath(file.replace("\\", "/"))
+        if labels.setdefault(name, label) != label:
+            raise table.fault(row, f"{file} is labelled both {labels[name]!r} and {label!r}; keep one")
+    return labels
+
+
+class LabelledFolder(FileData):
+    """Recordings to classify. A file's label is the subfolder of ``path`` that it is in, unless one of these says otherwise.
+
+    Args:
+        labels: A table with the columns file (relative to ``path``) and label. The default is labels.csv in ``path``.
+        label_pattern: A regular expression whose first group, in the file's name, is the label.
+        test_pattern: Files whose relative path matches this are the test set, and are never trained or validated on.
+        max_seconds: Longer files are cropped: at random for training, and to their middle otherwise.
+    """
+
+    def __init__(
+        self,
+        path: str | None = None,
+        labels: str | None = None,
+        label_pattern: str | None = None,
+        test_pattern: str | None = None,
+        max_seconds: float = 10.0,
+        batch_size: int = 32,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(path, batch_size=batch_size, **kwargs)
+        if labels and label_pattern:
+            raise ValueError("labels and label_pattern both give the labels; set one of them")
+        self.label_pattern, self.test_pattern = _compiled("label_pattern", label_pattern), _compiled("test_pattern", test_pattern)
+        if self.label_pattern and not self.label_pattern.groups:
+            raise ValueError(f"label_pattern must have a (group) around the label, got {label_pattern!r}")
+        self.labels = labels
+        self.max_seconds = checks.number("max_seconds", max_seconds, 0)
+        self._tables: dict[str, dict[str, str]] = {}
+
+    def label(self, file: str, root: str) -> str:
+        if self.label_pattern:
+            if (match := self.label_pattern.search(os.path.basename(file))) is None:
+                raise ValueError(f"{file} does not match label_pattern {self.label_pattern.pattern!r}")
+            return match[1]
+        relative, table = os.path.relpath(file, root), self.labels or os.path.join(root, "labels.csv")
+        if self.labels or table in self._tables or os.path.isfile(table):
+            if table not in self._tables:
+                self._tables[table] = read_labels(table)
+            for key in (relative, os.path.abspath(file), os.path.basename(file)):
+                if key in self._tables[table]:
+                    return self._tables[table][key]
+            raise ValueError(f"{table} has no row for {relative}; add one, or move the file away")
+        if os.sep not in relative:
+            raise ValueError(f"{file} has no label; put it in a subfolder named for its class, or set labels or label_pattern")
+        return relative.split(os.sep)[0]
+
+    def suggest(self, setting: str) -> Any:
+        if setting == "classes":
+            return sorted({self.label(recording.path, self.path) for recording in self.recordings(self.path)})
+        return super().suggest(setting)
+
+    def pool(self, part: str) -> list[Recording]:
+        everything = self.recordings(self.path)
+        if self.test_pattern is None or part == "predict":
+            return everything
+        kept = [r for r in everything if bool(self.test_pattern.search(os.path.relpath(r.path, self.path))) == (part == "test")]
+        if not kept:
+            raise ValueError(f"test_pattern {self.test_pattern.pattern!r} leaves no files in {self.path} for {part}")
+        return kept
+
+    def items(self, part: str, bank: Gammatone) -> Items:
+        recordings, task = self.split(part), self.trainer and self.trainer.lightning_module
+        if not hasattr(task, "classes"):
+            raise ValueError("labelled files need a task with classes; add --model Classify")
+        if not recordings:
+            raise ValueError(f"{self.path} has too few files to hold any out for validation; add more, or set val_path")
+        index = {name: number for number, name in enumerate(task.classes)}  # type: ignore[union-attr]
+        root, numbers = self.val_path if part == "val" and self.val_path else self.path, []
+        for recording in recordings:
+            label = None if part == "predict" else self.label(recording.path, root)
+            if label is not None and label not in index:
+                raise ValueError(f"{recording.path} is labelled {label!r}, which is not among the task's classes")
+            numbers.append(0 if label is None else index[label])
+        return _Clips(recordings, numbers, bank.sample_rate, max(1, round(self.max_seconds * bank.sample_rate)), part == "train")
+
+
+def _compiled(name: str, pattern: str | None) -> re.Pattern[str] | None:
+    try:
+        return None if pattern is None else re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"{name} is not a regular expression: {error} in {pattern!r}") from None
+
+
+class _Clips(Items):
+    def __init__(self, recordings: Sequence[Recording], labels: list[int], rate: int, size: int, train: bool) -> None:
+        self.recordings, self.labels, self.rate, self.size, self.train = recordings, labels, rate, size, train
+
+    def __len__(self) -> int:
+        return len(self.recordings)
+
+    def name(self, index: int) -> str:
+        return self.recordings[index].path
+
+    def read(self, index: int, random: np.random.Generator) -> Item:
+        spare = max(self.recordings[index].length(self.rate) - self.size, 0)
+        start = int(random.integers(spare + 1)) if self.train else spare // 2
+        return Item(self.name(index), read_segment(self.name(index), self.rate, start, self.size), label=self.labels[index])
