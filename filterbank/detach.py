@@ -54,8 +54,13 @@ class _Detached(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
-            still = {name: value.detach() for name, value in self.module.named_parameters()}
-            return torch.func.functional_call(self.module, still, args, kwargs)
+            # Each slot is named once: given a submodule under two names, functional_call leaves it detached for good.
+            still = {
+                name: value.detach()
+                for prefix, part in self.module.named_modules()
+                for name, value in part.named_parameters(prefix, recurse=False, remove_duplicate=False)
+            }
+            return torch.func.functional_call(self.module, still, args, kwargs, tie_weights=False)
         # functional_call refuses to be traced and to take a scripted module, so the same swap is made by hand.
         slots = [(part._parameters, *entry) for part in self.module.modules() for entry in part._parameters.items()]
         try:

@@ -7,6 +7,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,12 +64,12 @@ def export_layer(layer: Analysis | Synthesis | Cochleagram, path: PathLike, *, o
     return worst
 
 
-def _dynamic(example: Tensor) -> tuple[dict[int, object]]:
-    return ({0: torch.export.Dim.DYNAMIC, example.dim() - 1: torch.export.Dim.DYNAMIC},)
-
-
 def _pt2(layer: nn.Module, example: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
-    program = torch.export.export(layer, (example,), dynamic_shapes=_dynamic(example))
+    from torch.fx.experimental import _config
+
+    free = dict.fromkeys((0, example.dim() - 1), torch.export.Dim.DYNAMIC)
+    with _config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]  # Or it would refuse a single frame.
+        program = torch.export.export(layer, (example,), dynamic_shapes=(free,))
     with path.open("wb") as file:
         torch.export.save(program, file)
     with path.open("rb") as file:
@@ -77,11 +78,19 @@ def _pt2(layer: nn.Module, example: Tensor, path: Path) -> Callable[[Tensor], Te
 
 def _onnx(layer: nn.Module, example: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
     import onnxruntime
+    from onnxscript import optimizer
 
-    torch.onnx.export(
-        _Fixed(layer).eval(), (example,), path, input_names=["input"], output_names=["output"], external_data=False,
+    # The full optimiser takes the floor of 1e-10 for zero and drops it, so only constants are folded.
+    program: Any = torch.onnx.export(
+        _Fixed(layer).eval(), (example,), input_names=["input"], output_names=["output"],
         dynamic_shapes=({0: "batch", example.dim() - 1: "samples"},), dynamo=True, verbose=False, optimize=False,
     )  # fmt: skip
+    optimizer.inline(program.model)
+    optimizer.fold_constants(program.model, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(program.model)
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Stack traces, with the paths of this machine.
+    program.save(path, external_data=False)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda x: torch.from_numpy(session.run(None, {"input": x.numpy()})[0])
 

@@ -53,3 +53,19 @@ def pytest_collection_modifyitems(items):
     if shard := os.environ.get("FILTERBANK_TEST_SHARD"):
         index, count = map(int, shard.split("/"))
         items[:] = items[index::count]
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    from helpers import write_noise
+
+    folder = tmp_path_factory.mktemp("corpus")
+    for index in range(5):
+        write_noise(folder / f"take {index}.wav", 0.2 + 0.03 * index, seed=index)
+    return folder
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Skip drawing the report, which is most of a tiny run's time."""
+    monkeypatch.setattr("filterbank.training.run.Run._write_report", lambda *args: None)

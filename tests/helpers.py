@@ -49,3 +49,39 @@ def python(*args, **options):
     done = subprocess.run([sys.executable, *map(str, args)], capture_output=True, text=True, **{"cwd": ROOT} | options)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
     return done.stdout
+
+
+def fit(out, *flags, command="fit"):
+    """Run a training command in this process, and return its run folder."""
+    from filterbank.cli import main
+
+    quiet = ["--trainer.enable_progress_bar", "false", "--trainer.accelerator", "cpu"]
+    assert main([command, "--trainer.default_root_dir", str(out), *quiet, *map(str, flags)]) == 0
+    return sorted(Path(out).glob("run-*"))[-1]
+
+
+def refusal(capsys, *args):
+    """The message of a command that must fail as a user's mistake does: briefly, and with no traceback."""
+    from filterbank.cli import main
+
+    capsys.readouterr()
+    try:
+        status = main(list(map(str, args)))
+    except SystemExit as stop:
+        status = stop.code
+    lines = [line for line in capsys.readouterr().err.splitlines() if "error:" in line]
+    assert status not in (0, None)
+    assert len(lines) == 1, lines
+    return lines[0]
+
+
+def write_noise(path, seconds=0.25, rate=8000, seed=0, scale=0.1):
+    import soundfile
+
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    audio = scale * torch.randn(round(seconds * rate), generator=torch.Generator().manual_seed(seed))
+    soundfile.write(path, audio.numpy(), rate, "FLOAT" if str(path).lower().endswith(".wav") else None)
+    return audio
+
+
+SMALL = ["--model.n_filters", 4, "--model.f_min", 400, "--data.segment_seconds", 0.1, "--data.batch_size", 16]

@@ -13,7 +13,8 @@ FRAME_ENGINES = (*CONVOLUTION_ENGINES, "recursive")
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 _CAN_BUILD = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))  # Triton compiles its launcher.
-_MEASURED = ((9, 0),)  # Compute capabilities on which the Triton kernels have been shown right and faster.
+# Compute capabilities on which `make gpu-check` has shown the Triton kernels right and faster.
+_MEASURED: tuple[tuple[int, int], ...] = ()
 
 
 def check_installed(engine: str) -> None:

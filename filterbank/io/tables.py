@@ -74,8 +74,13 @@ class Table:
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=separator == " ")
+    reader = csv.reader(io.StringIO(text + "\n\0"), delimiter=separator, skipinitialspace=True)
     for cells in reader:
+        # A quote left open swallows the rest of the file into one cell, and would silently drop those rows.
+        if cells and cells[-1].endswith("\0"):
+            if cells != ["\0"]:
+                raise csv.Error("the file ends inside quotes")
+            return
         yield reader.line_num, [cell.strip().strip("\ufeff\u200b") for cell in cells]
 
 

@@ -81,7 +81,7 @@ class PCEN(nn.Module):
         if not torch.jit.is_scripting() and not modes.portable():
             out = pcen.normalise(rows, self._values(rows.dtype), self.eps, None, 0, self._engine)[0]
         else:
-            out = pcen.plain(rows, self._values(rows.dtype), self.eps, None, 0, 2**30)[0]
+            out = pcen.plain(rows, self._values(rows.dtype), self.eps, None, 0, 1_000_000_000)[0]
         return from_rows(out.to(dtype), energy, 2)
 
     def extra_repr(self) -> str:
@@ -101,4 +101,4 @@ def log(energy: Tensor, floor: float = FLOOR) -> Tensor:
 
 def power(energy: Tensor, floor: float = FLOOR) -> Tensor:
     """The cube root, shifted by the same floor so that its slope is finite at silence."""
-    return (energy + floor) ** (1 / 3) - floor ** (1 / 3)
+    return floor ** (1 / 3) * ((1 + energy / floor) ** (1 / 3) - 1)

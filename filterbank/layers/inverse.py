@@ -49,7 +49,7 @@ class InverseAnalysis(nn.Module):
         working = torch.promote_types(dtype, torch.float32)
         if bands.numel() == 0:
             return bands.real.sum(-2)[..., :length].to(dtype)
-        size = bands.size(-1) + 1 if torch.compiler.is_compiling() else _fast_size(int(bands.size(-1)) + 1)
+        size = bands.size(-1) // 2 * 2 + 2 if torch.compiler.is_compiling() else _fast_size(int(bands.size(-1)) + 1)
         taps = self.bank._filters(working, analytic, "auto")
         transform = torch.fft.fft if analytic else torch.fft.rfft
         response = transform(taps, size)

@@ -33,7 +33,7 @@ class Synthesis(BankLayer):
     def __init__(self, bank: Gammatone, *, engine: str = "auto") -> None:
         super().__init__(bank, engine, choose.CONVOLUTION_ENGINES)
 
-    def forward(self, x: Tensor | Events, length: int | None = None) -> Tensor:
+    def forward(self, x: Tensor | tuple[Tensor, Tensor, Tensor], length: int | None = None) -> Tensor:
         """``(..., length)`` audio. For dense input, ``length`` defaults to ``T``; a greater one keeps the tails."""
         if not torch.jit.is_scripting():
             if isinstance(x, Events):
@@ -46,7 +46,7 @@ class Synthesis(BankLayer):
             return self._dense(x, length, True).squeeze(-2)
         if length is None:
             raise ValueError("events need length=, the number of samples to render")
-        return self._sparse(x, length)
+        return self._sparse(Events(x[0], x[1], x[2]), length)
 
     @torch.jit.export
     def bands(self, x: Tensor) -> Tensor:

@@ -1,0 +1,278 @@
+"""The cochleagram equals its definition, in every engine, precision and way of feeding it."""
+
+import copy
+import itertools
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, assert_matches_reference, error, python, results, uneven_bank
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import signal
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from filterbank import PCEN, Analysis, Cochleagram, Events, Gammatone, Synthesis
+from filterbank.engines import blockwise
+from filterbank.engines.compiled import design, recursive, runtime
+
+
+def definition(bank, x, hop, win):
+    count = -(-len(x) // hop)
+    taps = copy.deepcopy(bank).double().kernels(analytic=True).detach().numpy()
+    y = signal.fftconvolve(np.pad(x.double().numpy(), (win, hop))[None], taps, axes=1)
+    window = signal.get_window("hann", win)
+    return torch.tensor(np.stack([abs(y[:, (m + 1) * hop :][:, :win]) ** 2 @ window / window.sum() for m in range(count)], 1))
+
+
+def worst_db(got, want):
+    return (10 * (got / want).log10())[want > 1e-8 * want.max()].abs().max()
+
+
+def misfits(bank):
+    return design.design(bank._table("auto")[1:4].detach().numpy().tobytes(), bank.kernel_size, True).misfits.tolist()
+
+
+@pytest.mark.parametrize("engine", ["masked", "fft"])
+@pytest.mark.parametrize(("hop", "win"), [(80, 200), (50, 21)])
+def test_the_references_are_the_definition(engine, hop, win):
+    bank, x = uneven_bank().double(), torch.randn(333, dtype=torch.float64)
+    layer = Cochleagram(bank, hop_length=hop, win_length=win, compression=None, engine=engine)
+    assert error(layer(x), definition(bank, x, hop, win)) < 1e-12
+
+
+@pytest.mark.parametrize("order", [1.2, 1.7, 2.5, 4.0, 5.3, 6.6, 8.0])
+@pytest.mark.parametrize(("rate", "hop", "win"), [(8000, 80, 200), (16000, 37, 64), (22050, 300, 100), (48000, 480, 1200)])
+def test_accuracy_on_speech(clips, order, rate, hop, win):
+    x = torch.from_numpy(signal.resample_poly(clips[int(3 * order) % 6, :12000].numpy(), rate, 16000))
+    bank = Gammatone(rate, 16, order=order, phase=0.4, trainable=True)
+    make = lambda b, engine: Cochleagram(b, hop_length=hop, win_length=win, compression=None, engine=engine)  # noqa: E731
+    assert misfits(bank) == []
+    with torch.no_grad():
+        assert worst_db(make(bank, "recursive")(x), definition(bank, x, hop, win)) < 0.05
+    assert_matches_reference(make, bank, "recursive", x, 1e-3, 1e-2, reference="fft")
+    logs = lambda b, engine: Cochleagram(b, hop_length=hop, win_length=win, compression="log", engine=engine)  # noqa: E731
+    assert_matches_reference(logs, bank, "recursive", x, 1e-3, 1e-2, reference="fft")
+
+
+@given(st.floats(0.55, 15.5), st.floats(30, 3900), st.floats(15, 2000), st.sampled_from([None, 3, 40, 400]), st.integers(1, 200), st.integers(2, 300))
+def test_any_filter_is_right_or_falls_back(order, centre, width, taps, hop, win):
+    bank = Gammatone(8000, center_freq=[centre, 1000], order=[order, 4], bandwidth=[width, 200], kernel_size=taps)
+    x = torch.randn(1200, generator=torch.Generator().manual_seed(hop))
+    layer = Cochleagram(bank, hop_length=hop, win_length=win, compression=None)
+    assert error(layer(x), definition(bank, x, hop, win)) < 2e-3
+
+
+def test_only_the_filters_that_fit_badly_fall_back():
+    bank = uneven_bank(kernel_size=150)
+    assert misfits(bank) == [0, 1, 2]
+    make = lambda b, engine: Cochleagram(b, engine=engine)  # noqa: E731
+    assert_matches_reference(make, bank, "recursive", torch.randn(2, 900), 1e-3, 1e-2)
+
+
+@pytest.mark.parametrize("settings", [{"carrier": False, "trainable": ["order", "bandwidth"]}, {"samples_per_period": 9.0}, {"norm": "energy"}, {"trainable": ["center_freq"]}])
+def test_other_kinds_of_bank(settings):
+    make = lambda b, engine: Cochleagram(b, compression="power", engine=engine)  # noqa: E731
+    assert_matches_reference(make, uneven_bank(**settings), "recursive", torch.randn(2, 900), 1e-3, 1e-2)
+
+
+@pytest.mark.parametrize("engine", ["recursive", "fft"])
+@pytest.mark.parametrize("openmp", [True, False])
+def test_cutting_the_work_up_changes_nothing(monkeypatch, threads, engine, openmp):
+    layer, x = Cochleagram(uneven_bank(20), engine=engine), torch.randn(2, 20011)
+    threads(1)
+    want = results(layer, x, list(layer.parameters()))
+    threads(3)
+    monkeypatch.setattr(recursive, "_STRETCH", 1)
+    monkeypatch.setattr(blockwise, "CPU_TILE", 1)
+    if not openmp:
+        monkeypatch.setattr(runtime, "_openmp", None)
+    assert max(error(a, b) for a, b in zip(results(layer, x, list(layer.parameters())), want, strict=True)) < 2e-4
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_thread_count_is_obeyed(threads, count):
+    import threading
+
+    threads(count)
+    seen, together = set(), threading.Barrier(count, timeout=30)
+    runtime.run(lambda _: (seen.add(threading.get_ident()), together.wait()), range(8))
+    assert len(seen) == count
+    with pytest.raises(ZeroDivisionError):
+        runtime.run(lambda n: 1 / n, [1, 0, 2])
+
+
+class Largest(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        out = function(*args, **kwargs or {})
+        self.size = max(self.size, out.numel() if torch.is_tensor(out) else 0)
+        return out
+
+
+def test_the_plain_path_never_holds_all_samples():
+    x, table = torch.randn(2, 2**20, dtype=torch.float64), uneven_bank()._table("grouped").detach()
+    framing = blockwise.Framing(300, 80, 200, 80, 2**20 // 80)
+    with Largest() as largest:
+        out, _ = blockwise.energy(x, table, framing, True, True)
+        blockwise.input_gradient(out, x, table, framing, True)
+    assert 0 < largest.size < 5 * x.numel() / 4
+
+
+@pytest.mark.parametrize("compression", ["pcen", "log", "power", None])
+def test_a_padded_item_gives_the_frames_it_would_alone(compression):
+    layer, x, lengths = Cochleagram(uneven_bank(), compression=compression), torch.randn(3, 900), [900, 333, 0]
+    x[1, 333:] = torch.nan
+    out = layer(x, lengths=torch.tensor(lengths))
+    for row, audio, length in zip(out, x, lengths, strict=True):
+        alone = layer(audio[:length])
+        assert error(row[:, : alone.size(1)], alone) < 1e-6
+    assert torch.equal(out[2], layer(torch.zeros(900)))
+    with pytest.raises(ValueError, match="900 samples, got 901"):
+        layer(x, lengths=torch.tensor([901, 1, 1]))
+    with pytest.raises(TypeError, match="count samples"):
+        layer(x, lengths=torch.ones(3))
+
+
+def test_pcen_is_its_formula_and_has_no_transient():
+    layer, energy = PCEN(2, smoothing=0.2).double(), torch.rand(2, 30, dtype=torch.float64)
+    s, alpha, delta, root = (value[:, None] for value in (layer.smoothing, layer.alpha, layer.delta, layer.root))
+    weights = ((1 - s[:, :, None]) ** (torch.arange(30)[:, None] - torch.arange(30))).tril()
+    mean = (weights @ energy[:, :, None])[..., 0] / weights.sum(2)
+    assert error(layer(energy), (energy / (1e-10 + mean) ** alpha + delta) ** root - delta**root) < 1e-10
+    steady = PCEN(1)(torch.full((1, 200), 1e-5))
+    assert steady.max() - steady.min() < 1e-6
+
+
+@given(st.lists(st.integers(0, 1200), max_size=6), st.sampled_from(["analysis", "analytic", "synthesis", "pcen", "sparse"]), st.booleans())
+def test_streaming_equals_the_whole(cuts, kind, grad):
+    bank = uneven_bank()
+    layer = {
+        "analysis": Analysis(bank),
+        "analytic": Analysis(bank, analytic=True),
+        "synthesis": Synthesis(bank),
+        "pcen": Cochleagram(bank),
+        "sparse": Cochleagram(bank, hop_length=100, win_length=30, compression="log", engine="grouped"),
+    }[kind]
+    x, sizes = torch.randn(2, *[5] * (kind == "synthesis"), 1200), set()
+
+    def streamed(x):
+        state, parts = None, []
+        for low, high in itertools.pairwise([0, *sorted(cuts), 1200]):
+            out, state = layer.step(x[..., low:high], state)
+            assert out.size(-1) == high // getattr(layer, "hop_length", 1) - low // getattr(layer, "hop_length", 1)
+            parts.append(out)
+            sizes.add(state.history.shape)
+        return torch.cat(parts, -1)
+
+    if grad:
+        pairs = zip(*(results(call, x, list(layer.parameters())) for call in (streamed, layer)), strict=True)
+        assert max(error(a, b) for a, b in pairs) < 2e-4
+    else:
+        with torch.no_grad():
+            assert error(streamed(x), layer(x)) < 1e-5
+    assert len(sizes) == 1
+
+
+@torch.no_grad()
+def test_a_stream_follows_its_bank_and_refuses_another_shape():
+    layer, x = Analysis(uneven_bank()), torch.randn(200)
+    state = layer.step(x[:100])[1]
+    layer.bank.raw_gain.data *= 2
+    assert error(layer.step(x[100:], state)[0], layer(x)[:, 100:]) < 1e-5
+    with pytest.raises(ValueError, match="does not continue this stream"):
+        layer.step(torch.randn(2, 10), state)
+
+
+class Calls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = {}
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.namespace == "filterbank":
+            self.calls[function.__name__.partition(".")[0]] = args
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_grad_mode_chooses_the_path_and_eval_does_not(mode):
+    bank, x, saved = uneven_bank(), torch.randn(5, 400), []
+    events = Events(torch.arange(5), torch.arange(5), x[:, 0])
+    cochleagram = Cochleagram(bank)
+    for layer, args in ((Analysis(bank), [x]), (Synthesis(bank), [x]), (Synthesis(bank), [events, 300]), (cochleagram, [x])):
+        saved.clear()
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+            with mode():
+                lean = layer.train()(*args)
+            assert not saved
+            out = layer.eval()(*args)
+        assert saved
+        assert error(lean, out) < 1e-6
+        assert all(grad.abs().sum() > 0 for grad in torch.autograd.grad(out.square().sum(), layer.parameters()))
+    with torch.no_grad(), Calls() as lean:
+        cochleagram.train()(x)
+    assert {"energy", "pcen"} <= set(lean.calls)
+    assert not {"energy_train", "pcen_train"} & set(lean.calls)
+
+
+def test_backward_skips_what_nobody_asked_for():
+    bank, x = uneven_bank(trainable=["gain"]), torch.randn(400)
+    with Calls() as log:
+        (Cochleagram(bank)(x).sum() + Analysis(bank)(x).sum()).backward()
+    assert log.calls["energy_train"][7:9] == (False, False)
+    assert log.calls["convolve_backward"][4:6] == (False, True)
+    assert "energy_input_backward" not in log.calls
+
+
+@pytest.mark.parametrize("engine", ["auto", "fft", "grouped"])
+@pytest.mark.parametrize("kind", [Analysis, Synthesis, Cochleagram])
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_half_and_mixed_precision(kind, engine, half):
+    layer, x = kind(uneven_bank(), engine=engine), (0.01 * torch.randn(2, 5, 600)).to(half)
+    want = results(layer, x.float(), list(layer.parameters()))
+    got = results(torch.autocast("cpu", half)(layer), x, list(layer.parameters()))
+    assert got[0].dtype == torch.float32
+    assert max(error(a, b) for a, b in zip(got, want, strict=True)) < 5e-3
+    out = layer.to(half)(x)
+    assert out.dtype == half
+    assert error(out, layer.float()(x.float())) < 5e-3
+
+
+@pytest.mark.parametrize("compression", ["pcen", "log", "power", None])
+@pytest.mark.parametrize("engine", ["auto", "fft"])
+@pytest.mark.parametrize("x", [torch.ones(1), torch.zeros(500), torch.eye(1, 20000)[0], torch.full((300,), 32767.0)])
+def test_the_shortest_inputs_and_silence(compression, engine, x):
+    layer = Cochleagram(uneven_bank(gain=[1.0, 0.0, 1.0, 1.0, 1.0]), compression=compression, engine=engine)
+    found = results(layer, x, list(layer.parameters()))
+    assert found[0].shape == (5, -(-len(x) // 80))
+    assert all(part.isfinite().all() for part in found)
+
+
+def test_dataloader_workers(threads):
+    threads(2)
+    layer, x = Cochleagram(uneven_bank()).requires_grad_(False), torch.randn(4, 900)
+    want = layer(x)
+    loader = torch.utils.data.DataLoader(x, num_workers=2, collate_fn=lambda rows: layer(rows[0]), timeout=120, multiprocessing_context="fork")
+    assert error(torch.stack(list(loader)), want) < 1e-6
+
+
+def test_narrow_vectors_and_no_writable_cache(tmp_path):
+    """A CPU without AVX-512, and a file standing where each cache folder would go."""
+    shutil.copytree(ROOT / "filterbank", tmp_path / "filterbank", ignore=shutil.ignore_patterns("__pycache__"))
+    for blocked in (tmp_path / "filterbank/engines/compiled/__pycache__", tmp_path / "home"):
+        blocked.touch()
+    code = """if True:
+        import torch, filterbank as fb
+        from filterbank.engines.compiled import simd
+        bank, x = fb.Gammatone(8000, 11, order=3.3, trainable=False), torch.randn(2, 900)
+        for kind in (fb.Analysis, lambda b, engine: fb.Cochleagram(b, compression=None, engine=engine)):
+            torch.testing.assert_close(kind(bank, engine="auto")(x), kind(bank, engine="grouped")(x), atol=1e-5, rtol=5e-3)
+        print(simd.LANES, fb.__file__)
+    """
+    env = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"} | dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "home"))
+    assert python("-c", code, cwd=tmp_path, env=env | {"NUMBA_CPU_NAME": "generic"}).startswith(f"8 {tmp_path}")
+    assert not list(tmp_path.rglob("*.nbi"))

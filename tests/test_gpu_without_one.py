@@ -1,0 +1,105 @@
+"""What can be proved of the GPU code on a CPU. test_parity.py runs the Triton kernels in the interpreter."""
+
+import os
+
+import pytest
+import torch
+from helpers import ROOT, error, python, uneven_bank
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from filterbank import Analysis, Cochleagram, Events, InverseAnalysis, Synthesis
+from filterbank.engines import blockwise, choose, fft, pcen, scatter
+
+needs_triton = pytest.mark.skipif(not choose.HAS_TRITON, reason="Triton is not installed")
+
+
+@needs_triton
+@pytest.mark.parametrize("target", ["80:i64", "90:i32"])
+def test_the_kernels_compile(target):
+    env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    built = [line.split() for line in python(ROOT / "tests/triton_compile.py", target, env=env).splitlines()]
+    kernels = "measure apply correlate norms fill reduce hann design energy input_gradient direct forward backward"
+    assert {name for _, name, *_ in built} == set(kernels.split())
+    assert all(int(size) > 0 and int(shared) <= 99 * 1024 for _, _, size, shared, _ in built)  # the least of any Ampere
+    assert {name for _, name, *_, tensor_cores in built if tensor_cores == "True"} == {"apply", "correlate", "direct"}
+
+
+@needs_triton
+@pytest.mark.skipif(not choose.INTERPRETED, reason="test_parity.py does this with real tensors on a GPU")
+def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
+    """Each kernel's last program, on tensors in sparse files, gives what it gives when its item stands alone."""
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    from filterbank.engines.gpu import cascade, convolution, frames, misfits
+
+    def sparse(name, *shape):
+        return torch.from_file(str(tmp_path / name), shared=True, size=torch.Size(shape).numel()).view(shape)
+
+    def one_program(number, kernel, programs, *args, **options):
+        with monkeypatch.context() as patch:
+            choose_program, real = InterpreterBuilder.set_grid_idx, InterpreterBuilder.set_grid_dim
+            patch.setattr(InterpreterBuilder, "set_grid_idx", lambda self, *_: choose_program(self, number, 0, 0))
+            patch.setattr(InterpreterBuilder, "set_grid_dim", lambda self, *_: real(self, programs, 1, 1))
+            kernel[(1,)](*args, **options)
+
+    items, length, count = 2**25 + 3, 80, 80
+    x, out, last = sparse("x", items, length), sparse("out", items, length), items - 1
+    x[last], taps = torch.randn(length), torch.randn(1, 9)
+    ends, alone = torch.tensor([9], dtype=torch.int32), x[last:].clone()
+    one_program(last, convolution.apply, items, out, x, taps, ends, items, 1, 1, 1, 9, length, length, 0, False, 64, 32)
+    assert error(out[last], fft.convolve(alone[None], taps, 0, length, False)[0, 0]) < 1e-5
+    parts = sparse("parts", items, 1, 128)
+    one_program(last, convolution.correlate, items, parts, out, x, ends, items, 1, 1, 1, items, length, length, 0, 64)
+    assert parts[last, 0, 0].item() == pytest.approx(float(out[last] @ x[last]), rel=1e-4)
+
+    for size, fits in ((120, True), (9, False)):
+        table, framing = uneven_bank(1, f_min=3000, kernel_size=size)._table("grouped").detach(), blockwise.Framing(size, 1, 1, 1, count)
+        coefficients, filters, window = frames._prepare(alone, table, framing)
+        shape = items, 1, length, 1, 1, 1, count
+        out[last] = 0
+        if fits:
+            one_program(last, cascade.energy, items, out, out, x, table, coefficients, window, *shape, count, 16, 0, 0)
+            back, scratch = sparse("back", items, length), sparse("scratch", items, 2**15 // 2**4)
+            one_program(0, cascade.input_gradient, last, back, out, x, table, coefficients, window, scratch, 0, *shape, 256, items, 16)
+            assert error(back[last], blockwise.input_gradient(out[last:, None], alone, table, framing, False)[0]) < 1e-3
+        else:
+            for tile in (2 * last, 2 * last + 1):
+                one_program(tile, misfits.direct, 2 * items, out, out, x, filters, coefficients, window, items, 1, size, *shape[2:], 0, 0, False)
+        assert error(out[last], blockwise.energy(alone, table, framing, False, False)[0][0, 0]) < 1e-3
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this build of torch can't index fake CUDA tensors")
+@pytest.mark.parametrize("engine", ["masked", "grouped", "fft", "auto"])
+def test_the_torch_paths_on_fake_cuda_tensors(engine):
+    """A tensor left on the CPU raises here, and so does reading a value, which would stall a real device."""
+    bank = uneven_bank(24, trainable=False)
+    layers = Analysis(bank, engine=engine, analytic=True, mode="full"), InverseAnalysis(bank), Synthesis(bank, engine=engine), Cochleagram(bank, engine=engine)
+    with FakeTensorMode(), torch.no_grad():
+        on_gpu = lambda *shape, dtype=torch.float32: torch.empty(shape, dtype=dtype, device="cuda")  # noqa: E731
+        for part in torch.nn.ModuleList(layers).modules():
+            for table in (part._parameters, part._buffers):
+                table.update({name: on_gpu(*value.shape, dtype=value.dtype) for name, value in table.items()})
+        analysis, inverse, synthesis, cochleagram = layers
+        x, bands, taps, index = on_gpu(3, 900), on_gpu(3, 24, 900), on_gpu(24, 300), on_gpu(3, 900, dtype=torch.long)
+        table, framing = bank._table("fft"), blockwise.Framing(300, 80, 200, 80, 12)
+        outputs = [
+            inverse(analysis(x)), synthesis(bands), synthesis(Events(index, index, x), length=900),
+            scatter.plain(index, index, x, taps, 900), cochleagram(x, index[:, 0]), cochleagram.step(x)[0],
+            # The custom operations hide their bodies from fake tensors, so those are called directly.
+            fft.convolve(bands, taps, 0, 900, True), *fft.gradients(bands, x[:, None], taps, 0, True, True),
+            *blockwise.energy(x, table, framing, True, True), blockwise.input_gradient(on_gpu(3, 24, 12), x, table, framing, True),
+            pcen.plain(bands, on_gpu(4, 24), 1e-10, on_gpu(3, 24), 5, 900)[0],
+        ]  # fmt: skip
+    assert {out.device.type for out in outputs} == {"cuda"}
+
+
+def test_the_gpu_check_has_a_cpu_mode(capsys):
+    from experiments import gpu_check, measure
+
+    try:
+        measure.mel()
+    except (ImportError, OSError, RuntimeError):
+        pytest.skip("its peers come from torchaudio, which can't load here")
+    gpu_check.benchmark("cpu")
+    rows = {line.split("|")[1].strip() for line in capsys.readouterr().out.splitlines() if line.startswith("| ")}
+    assert rows >= {"conv1d", "fftconvolve", "MelSpectrogram", "masked", "grouped", "fft", "auto"}

@@ -1,0 +1,297 @@
+"""Gradients survive freezing, detaching, scripting, tracing, compiling and export."""
+
+import copy
+import re
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, error, python, results, uneven_bank
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from filterbank import PCEN, Analysis, Cochleagram, CochleagramLoss, Events, InverseAnalysis, Synthesis, detached
+from filterbank.cli import main
+from filterbank.engines import convolution, frames, pcen, scatter, taps
+from filterbank.export import export_layer
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+
+KINDS = {"Analysis": Analysis, "Synthesis": Synthesis, "Cochleagram": Cochleagram}
+MODES = ["eager", "script", "trace", "compile", "export"]
+STATES = ["live", "frozen", "detached"]
+SIZES = [(2, 1000), (3, 1501), (1, 640), (4, 97), (2, 1000)]
+
+
+def signal_for(name, batch, length):
+    return torch.randn(batch, *[5] * (name == "Synthesis"), length)
+
+
+def converted(layer, mode, example):
+    if mode == "script":
+        return torch.jit.script(layer)
+    if mode == "trace":
+        return torch.jit.trace(layer, example, check_trace=False)
+    if mode == "compile":
+        torch.compiler.reset()
+        return torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    if mode == "export":
+        free = torch.export.Dim.DYNAMIC
+        return torch.export.export(layer, (example,), dynamic_shapes=({0: free, example.dim() - 1: free},)).module()
+    return layer
+
+
+def gradients(call, x, parameters):
+    x = x.clone().requires_grad_()
+    for parameter in parameters:
+        parameter.grad = None
+    out = call(x)
+    (out * torch.linspace(-1, 2, out.size(-1))).square().sum().backward()
+    return [out, x.grad], [parameter.grad for parameter in parameters]
+
+
+def assert_like_eager(call, layer, name, state):
+    """Five calls at changing sizes, with the live weights moved between them."""
+    parameters = list(layer.parameters())
+    for size in SIZES:
+        x = signal_for(name, *size)
+        (want, want_grads), (got, got_grads) = gradients(layer, x, parameters), gradients(call, x, parameters)
+        assert max(error(a, b) for a, b in zip(got, want, strict=True)) < 2e-3
+        if state == "live":
+            assert max(error(a, b) for a, b in zip(got_grads, want_grads, strict=True)) < 1e-2
+        else:
+            assert got_grads == [None] * len(parameters)
+        assert all(parameter.requires_grad == (state != "frozen") for parameter in parameters)
+        with torch.no_grad():
+            for parameter in parameters:
+                parameter += 0.03
+
+
+def prepared(name, state):
+    layer = KINDS[name](uneven_bank()).requires_grad_(state != "frozen")
+    return layer, detached(layer) if state == "detached" else layer
+
+
+@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", KINDS)
+def test_layer_by_mode_by_state(name, mode, state):
+    layer, used = prepared(name, state)
+    assert_like_eager(converted(used, mode, signal_for(name, *SIZES[0])), layer, name, state)
+
+
+def test_the_docs_table_lists_what_is_tested():
+    rows = re.findall(r"^\| `(\w+)` \| (\w+) \|(.*)\|$", (ROOT / "docs/gradients.md").read_text(), re.MULTILINE)
+    assert [(name, state) for name, state, _ in rows] == [(name, state) for name in KINDS for state in STATES]
+    assert all([cell.split(",")[0].strip() for cell in cells.split("|")] == ["yes"] * len(MODES) for *_, cells in rows)
+
+
+@torch.jit.script
+def squash_globally(x):
+    return x * 1.0
+
+
+@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize("mode", ["script", "trace"])
+@pytest.mark.parametrize("where", ["global", "init", "forward"])
+@pytest.mark.parametrize("name", KINDS)
+def test_wherever_the_scripting_happens(name, where, mode, state):
+    layer, used = prepared(name, state)
+    example = signal_for(name, *SIZES[0])
+    outside = converted(used, mode, example) if where == "global" else None
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.front = converted(used, mode, example) if where == "init" else outside
+
+        def forward(self, x):
+            return squash_globally((converted(used, mode, x) if where == "forward" else self.front)(x))
+
+    assert_like_eager(Model(), layer, name, state)
+
+
+def test_scripted_extras_save_and_load(tmp_path):
+    bank, x = uneven_bank(), torch.randn(2, 5, 300)
+    events, lengths = Events(torch.tensor([3, -4]), torch.tensor([0, 4]), torch.ones(2)), torch.randint(300, (2, 5))
+    for layer, use in (
+        (Synthesis(bank), lambda m: m(events, 200)),
+        (Synthesis(bank), lambda m: m.bands(x)),
+        (Analysis(bank, analytic=True, mode="full"), lambda m: m(x)),
+        (Cochleagram(bank, compression="log", hop_length=50, win_length=20), lambda m: m(x, lengths)),
+    ):
+        torch.jit.script(layer).save(tmp_path / "layer.pt")
+        assert error(use(torch.jit.load(tmp_path / "layer.pt")), use(layer)) < 1e-3
+
+
+class Everything(nn.Module):
+    def __init__(self):
+        super().__init__()
+        bank = uneven_bank(16)
+        self.layers = nn.ModuleList([Analysis(bank, mode="full"), InverseAnalysis(bank), Synthesis(bank), Cochleagram(bank), CochleagramLoss(bank)])
+
+    def forward(self, x):
+        analysis, inverse, synthesis, cochleagram, loss = self.layers
+        time = torch.arange(x.size(1)).expand_as(x)
+        y = inverse(analysis(x).tanh()) + synthesis(Events(time, time % 16, x), length=x.size(1))
+        return cochleagram(y, torch.full((len(x),), x.size(1) - 9)) + loss(y, x)
+
+
+def test_compiled_layers_keep_their_engines_at_every_length():
+    torch.compiler.reset()
+    model, graphs = Everything(), []
+
+    def backend(graph, inputs):
+        graphs.append(graph.code)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=backend)
+    for shape in ((2, 900), (3, 1501), (4, 640)):
+        x = torch.randn(shape)
+        pairs = zip(*(results(call, x, list(model.parameters())) for call in (compiled, model)), strict=True)
+        assert max(error(a, b) for a, b in pairs) < 2e-3
+    assert len(graphs) == 1
+    assert {"convolve", "scatter", "energy_train", "pcen_train", "taps"} <= set(re.findall(r"ops\.filterbank\.(\w+)", graphs[0]))
+
+
+def test_the_default_compiler():
+    torch.compiler.reset()
+    layer = Cochleagram(uneven_bank())
+    assert_like_eager(torch.compile(layer, fullgraph=True, dynamic=True), layer, "Cochleagram", "live")
+
+
+def test_opcheck():
+    table = uneven_bank()._table("grouped").detach().requires_grad_()
+    x, h, bands = (torch.rand(shape, requires_grad=True) for shape in ((2, 1, 90), (5, 20), (2, 5, 90)))
+    time, channel, amplitude = torch.randint(90, (2, 7)), torch.randint(5, (2, 7)), torch.rand(2, 7, requires_grad=True)
+    values, audio, where = PCEN(5)._values(torch.float32).detach().requires_grad_(), torch.rand(2, 90, requires_grad=True), (300, 10, 25, 10, 9)
+    recorded = [
+        (convolution.convolve_op, (x, h, 0, 90, False, "fft")),
+        (convolution.convolve_op, (bands, h, 19, 71, True, "short")),
+        (scatter.scatter_op, (time, channel, amplitude, h, 90)),
+        (taps.log_norm_op, (table[1:].detach().requires_grad_(), 300, "peak", "numba")),
+        (taps.taps_op, (table, 300, True, torch.float32, "numba")),
+        (frames.energy_train_op, (audio, table, *where, True, True, "recursive")),
+        (pcen.pcen_train_op, (bands, values, 1e-10, "numba")),
+    ]
+    unrecorded = [
+        (convolution.convolve_backward_op, (bands, x, h, 0, True, True, "fft")),
+        (scatter.scatter_backward_op, (audio, time, channel, amplitude, h, True, False)),
+        (taps.taps_backward_op, (torch.rand(1, 5, 300), table, "numba")),
+        (frames.energy_op, (audio, table, *where, "recursive")),
+        (frames.input_backward_op, (bands[..., :9], audio, table, *where, False, "fft")),
+        (pcen.pcen_op, (bands, values, 1e-10, bands[..., 0], 3, "numba")),
+        (pcen.pcen_backward_op, (bands, bands, values, 1e-10, False, True, "numba")),
+    ]
+    for op, args in recorded + [(op, tuple(a.detach() if torch.is_tensor(a) else a for a in args)) for op, args in unrecorded]:
+        assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("mode", ["eager", "trace", "compile"])
+@pytest.mark.parametrize("own", [True, False])
+def test_a_siamese_pair(mode, own):
+    torch.compiler.reset()
+    live = Cochleagram(uneven_bank(), engine="fft")
+    if not own:
+        tied = nn.Linear(5, 5)
+        live = nn.Sequential(live, tied, nn.Tanh(), tied)
+
+    class Pair(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.live, self.still = live, detached(live)
+
+        def forward(self, x):
+            return self.live(x[0]) * self.still(x[1])
+
+    x, parameters = torch.randn(2, 400), list(live.parameters())
+    pair = converted(Pair(), mode, x)
+    for _ in range(3):
+        twin = copy.deepcopy(live)
+        want = results(lambda x, twin=twin: live(x[0]) * twin(x[1]), x, parameters)
+        got = results(pair, x, parameters)
+        assert max(error(a, b) for a, b in zip(got, want, strict=True)) < 1e-3
+        assert (got[1].abs().sum(1) > 0).all()
+        with torch.no_grad():
+            for parameter in parameters:
+                parameter += 0.05
+
+
+@pytest.mark.parametrize("make", [lambda: nn.LSTM(9, 3), lambda: torch.jit.script(nn.Linear(9, 3)), lambda: Analysis(uneven_bank(), engine="masked")])
+def test_a_view_follows_moves_and_leaves_the_module_trainable(make):
+    live = make()
+    view, x = detached(live), torch.randn(4, 9, dtype=torch.float64, requires_grad=True)
+    live.double()
+    view(x)[0].sum().backward()
+    assert x.grad.any()
+    assert all(parameter.grad is None for parameter in live.parameters())
+    assert torch.equal(view(x)[0], live(x)[0])
+    with pytest.raises((RuntimeError, TypeError, AttributeError)):
+        view("not audio")
+    live(x)[0].sum().backward()
+    assert all(parameter.grad is not None for parameter in live.parameters())
+
+
+def test_the_loss_trains_the_audio_and_not_the_bank():
+    bank, (estimate, target) = uneven_bank(), torch.randn(2, 3, 500)
+    loss = CochleagramLoss(bank)(estimate.requires_grad_(), target)
+    layer = Cochleagram(bank, compression="power")
+    assert error(loss, (layer(estimate) - layer(target)).abs().mean()) < 1e-6
+    loss.backward()
+    assert estimate.grad.any()
+    assert all(parameter.grad is None and parameter.requires_grad for parameter in bank.parameters())
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_penalties_func_transforms_and_checkpointing(name):
+    layer, exact, x = KINDS[name](uneven_bank()), KINDS[name](uneven_bank(), engine="grouped").double(), signal_for(name, 3, 300)
+
+    def penalty(layer):
+        return lambda x: torch.autograd.grad(layer(x).square().sum(), x, create_graph=True)[0]
+
+    pairs = zip(results(penalty(layer), x, list(layer.parameters())), results(penalty(exact), x.double(), list(exact.parameters())), strict=True)
+    assert max(error(a, b) for a, b in pairs) < 1e-2
+
+    score = lambda leaves, x: torch.func.functional_call(layer, leaves, (x,)).square().sum()  # noqa: E731
+    each = torch.func.vmap(torch.func.grad(score), (None, 0))(dict(layer.named_parameters()), x)
+    for got, want in zip(each.values(), torch.autograd.grad(layer(x[1]).square().sum(), layer.parameters()), strict=True):
+        assert error(got[1], want) < 1e-2
+    with torch.autograd.forward_ad.dual_level():
+        tangent = torch.autograd.forward_ad.unpack_dual(layer(torch.autograd.forward_ad.make_dual(x, x.flip(0)))).tangent
+    assert error(tangent, torch.func.jvp(exact, (x.double(),), (x.flip(0).double(),))[1]) < 1e-3
+
+    want = gradients(layer, x, list(layer.parameters()))
+    for reentrant in (False, True):
+        got = gradients(lambda x, r=reentrant: checkpoint(layer, x, use_reentrant=r), x, list(layer.parameters()))
+        assert all(torch.equal(a, b) for a, b in zip(got[0] + got[1], want[0] + want[1], strict=True))
+
+
+def test_exported_files_run_without_the_package(tmp_path):
+    bank = uneven_bank()
+    bank.save(tmp_path / "bank.json")
+    for name in ("model.onnx", "model.pt2"):
+        assert main(["export", str(tmp_path / "bank.json"), "--layer", "cochleagram", "--out", str(tmp_path / name)]) == 0
+    inputs = [0.1 * torch.randn(shape) for shape in ((1, 1), (3, 1501), (1, 40000))]
+    np.savez(tmp_path / "in.npz", *inputs)
+    code = """if True:
+        import sys, numpy, onnxruntime, torch
+        sys.modules["filterbank"] = None
+        session, program = onnxruntime.InferenceSession("model.onnx"), torch.export.load("model.pt2").module()
+        runs = (lambda x: session.run(None, {"input": x})[0], lambda x: program(torch.tensor(x)).detach())
+        numpy.savez("out.npz", *(run(x) for run in runs for x in numpy.load("in.npz").values()))
+    """
+    python("-c", code, cwd=tmp_path)
+    for got, x in zip(np.load(tmp_path / "out.npz").values(), 2 * inputs, strict=True):
+        assert error(torch.tensor(got), Cochleagram(bank, engine="grouped")(x)) < 1e-4
+        assert error(torch.tensor(got), Cochleagram(bank)(x)) < 1e-4
+
+
+@pytest.mark.parametrize("kind", [Analysis, Synthesis])
+def test_the_other_layers_export_and_a_wrong_file_is_not_written(tmp_path, monkeypatch, kind):
+    assert export_layer(kind(uneven_bank()), tmp_path / "good.onnx") < 1e-5
+    with pytest.raises(FileExistsError):
+        export_layer(kind(uneven_bank()), tmp_path / "good.onnx")
+    monkeypatch.setattr("filterbank.export._pt2", lambda layer, *_: lambda x: 1.01 * layer(x))
+    with pytest.raises(ValueError, match="was not written"):
+        export_layer(kind(uneven_bank()), tmp_path / "bad.pt2")
+    assert [path.name for path in tmp_path.iterdir()] == ["good.onnx"]

@@ -1,0 +1,103 @@
+"""Plots, the report, the notebooks and the examples in the docs."""
+
+import base64
+import doctest
+import io
+import re
+from html.parser import HTMLParser
+
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+import soundfile
+import torch
+from helpers import ROOT, SMALL, fit, uneven_bank, write_noise
+from matplotlib.figure import Figure
+
+import filterbank
+from filterbank import Events, Gammatone, plot, scales
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.text = [], []
+        self.feed(source)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text.append(data)
+
+
+@pytest.mark.parametrize("filters", [1, 5])
+def test_each_plot_draws_on_its_axes_in_units_and_by_erb(filters):
+    bank, audio = uneven_bank(filters), torch.randn(4000)
+    events = Events(torch.tensor([-3, 900]), torch.tensor([0, filters - 1]), torch.tensor([1.0, -2.0]))
+    for draw, x_unit, y_unit in [
+        (lambda ax: plot.impulse_responses(bank, ax), "(s)", "(Hz)"),
+        (lambda ax: plot.frequency_responses(bank, ax), "(Hz)", "(dB)"),
+        (lambda ax: plot.cochleagram(bank, audio, ax), "(s)", "(Hz)"),
+        (lambda ax: plot.events(bank, events, audio, ax), "(s)", "(Hz)"),
+        (lambda ax: plot.parameters(bank, bank, "gain", ax), "(Hz)", "(dB)"),
+    ]:
+        ax = Figure().subplots()
+        assert draw(ax) is ax
+        ax.figure.savefig(io.BytesIO())
+        assert ax.has_data()
+        assert (ax.get_xlabel()[-len(x_unit) :], ax.get_ylabel()[-len(y_unit) :]) == (x_unit, y_unit)
+        frequency = ax.xaxis if x_unit == "(Hz)" else ax.yaxis
+        assert np.diff(frequency.get_transform().transform(scales.erb_space(100, 3000, 4).numpy()), 2) == pytest.approx(0, abs=1e-9)
+
+
+def test_a_tone_shows_at_its_frequency_and_level_whatever_the_filters_order():
+    bank, tone = Gammatone(8000, center_freq=[3000, 200, 1000]), 0.1 * torch.sin(torch.arange(4000) * torch.pi / 15)
+    mesh = plot.cochleagram(Gammatone(8000, center_freq=[3000, 8000 / 30, 1000]), tone, Figure().subplots()).collections[0]
+    assert mesh.get_array()[:, -1].argmax() == 0
+    assert mesh.get_array()[0, -1] == pytest.approx(-20, abs=0.1)
+    page = Page(bank._repr_html_())
+    assert {"3000", "200", "1000"} <= set(page.text)
+    assert "img" in dict(page.tags)
+
+
+def test_the_report_is_whole_and_names_stay_text(tmp_path):
+    write_noise(tmp_path / "data/<i>a&b.wav", 1)
+    (tmp_path / "data/<b>.wav").write_text("broken")
+    page = Page((fit(tmp_path, "--data.path", tmp_path / "data", *SMALL, "--trainer.max_steps", 2) / "report.html").read_text())
+    assert not {"i", "b", "script", "link"} & set(dict(page.tags))
+    assert str(tmp_path / "data/<i>a&b.wav") in page.text
+    assert all(attrs["src"].startswith("data:") for _, attrs in page.tags if "src" in attrs)
+    sounds = [base64.b64decode(attrs["src"].partition(",")[2]) for tag, attrs in page.tags if tag == "audio"]
+    target, reconstruction, residual = (soundfile.read(io.BytesIO(sound))[0] for sound in sounds)
+    assert abs(target - reconstruction - residual).max() < 1e-4 < abs(reconstruction).max()
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebooks_run(path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND")
+    book = nbclient.execute(nbformat.read(path, 4), cwd=path.parent, timeout=300)
+    assert any(cell.get("outputs") for cell in book.cells)
+    assert "ename" not in str(book.metadata.get("widgets"))  # A slider's callback fails without stopping its cell.
+
+
+@pytest.mark.parametrize("path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name)
+def test_the_manuals_examples_run_and_its_links_lead_somewhere(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    text, names = path.read_text(), {}
+    for kind, code in re.findall(r"^```(python|pycon)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        if kind == "python":
+            exec(code, names)
+        else:
+            example = doctest.DocTestParser().get_doctest(code, names, path.name, None, 0)
+            assert doctest.DocTestRunner().run(example, clear_globs=False).failed == 0
+            names = example.globs
+    assert [link for link in re.findall(r"\]\(([^)#:]+)[#)]", text) if not (path.parent / link).exists()] == []
+
+
+def test_the_reference_names_the_whole_public_surface():
+    text = (ROOT / "docs/api.md").read_text()
+    modules = filterbank, filterbank.io, filterbank.losses, filterbank.plot, filterbank.export, filterbank.training
+    assert [name for module in modules for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []

@@ -1,0 +1,131 @@
+"""The real command in processes of its own: killed, out of disk, on two ranks, and installed elsewhere."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+import venv
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import ROOT, SMALL, error, fit, python, refusal
+from lightning.pytorch import Callback
+
+from filterbank import Gammatone
+from filterbank.training.checkpoints import read_checkpoint
+
+pytestmark = pytest.mark.usefixtures("no_report")
+ENV = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]), "GLOO_SOCKET_IFNAME": "lo"}
+
+
+def state(run):
+    return read_checkpoint(run / "checkpoints/last.ckpt")["state_dict"]
+
+
+def assert_same(got, want, tolerance=0.0):
+    assert got.keys() == want.keys()
+    assert max(error(got[key].double(), want[key].double()) for key in want) <= tolerance
+
+
+def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus):
+    plateau = "--lr_scheduler", "ReduceLROnPlateau", "--lr_scheduler.monitor", "val_loss", "--lr_scheduler.patience", 0, "--lr_scheduler.factor", 0.9
+    flags = ["--data.path", corpus, *SMALL, *plateau, "--run.patience", "null", "--trainer.max_epochs", 24]
+    want = state(fit(tmp_path / "unbroken", *flags))
+    flags += ["--trainer.default_root_dir", tmp_path, "--trainer.accelerator", "cpu", "--data.num_workers", 1]
+    for number, (how, rows, delay) in enumerate([(signal.SIGKILL, 0, 0), (signal.SIGINT, 4, 0.03), (signal.SIGTERM, 7, 0.01), (signal.SIGKILL, 10, 0)], 1):
+        run = tmp_path / f"run-{number:03d}"
+        with (tmp_path / "log").open("w") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "filterbank", "fit", *map(str, flags)], stdout=log, stderr=log, env=ENV,
+                start_new_session=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+            )  # fmt: skip
+        while not (run / "checkpoints/last.ckpt").exists() or len((run / "metrics.csv").read_text().splitlines()) < rows:
+            assert process.poll() is None, (tmp_path / "log").read_text()
+            time.sleep(0.005)
+        time.sleep(delay)
+        os.killpg(process.pid, how) if how == signal.SIGKILL else process.send_signal(how)
+        assert process.wait(120) != 0
+        said = (tmp_path / "log").read_text()
+        assert "Traceback" not in said
+        assert how == signal.SIGKILL or "Carry on with" in said
+        assert Gammatone.load(run / "bank.json").n_filters == 4
+        flags = ["--ckpt_path", run / "checkpoints/last.ckpt"]
+    assert_same(state(fit(tmp_path, *flags, "--data.num_workers", 0)), want)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, corpus, capsys, monkeypatch):
+    write, calls = Path.write_bytes, []
+
+    def filling(path, data):
+        calls.append(path)
+        if len(calls) <= 4:
+            return write(path, data)
+        write(path, data[:100])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", filling)
+        assert "No space left" in refusal(capsys, "fit", "--data.path", corpus, *SMALL, "--trainer.default_root_dir", tmp_path)
+    assert sorted(path.name for path in (tmp_path / "run-001/checkpoints").iterdir()) == ["best.ckpt", "last.ckpt"]
+    run = fit(tmp_path, "--ckpt_path", tmp_path / "run-001/checkpoints/last.ckpt", "--trainer.max_epochs", 4)
+    assert json.loads((run / "summary.json").read_text())["steps"] == 16
+
+
+class Meddler(Callback):
+    """Freezes and unfreezes behind DDP's back, as a user's callback might, and saves what each rank ends with."""
+
+    def on_train_epoch_start(self, trainer, task):
+        if trainer.current_epoch >= 1:
+            task.bank.unfreeze("bandwidth").freeze("order")
+
+    def on_train_end(self, trainer, task):
+        torch.save(task.state_dict(), Path(trainer.default_root_dir, f"rank-{trainer.global_rank}.pt"))
+
+
+@pytest.mark.parametrize("task", ["fit", "classify"])
+def test_two_ranks_match_one_process_and_resume(tmp_path, corpus, task):
+    schedule = {"class_path": "FreezeSchedule", "init_args": {"unfreeze": {"center_freq": 1}}}
+    if task == "fit":  # Odd counts, so that training and validation both pad.
+        flags = ["--data", "SyntheticEvents", "--data.n_train", 13, "--data.n_val", 3, "--data.hidden", '{"order": [3, 5, 2, 6]}', "--model.loss", "cochleagram"]
+    else:
+        flags = ["--model", "Classify", "--data", "LabelledFolder", "--data.path", corpus, "--data.label_pattern", r"(\d)", "--data.val_fraction", 0.3, "--optimizer", "SGD"]
+    flags += ["--model.n_filters", 4, "--model.f_min", 400, "--model.trainable", "[order,gain]"]
+    flags += ["--trainer.callbacks", json.dumps([schedule, {"class_path": "test_processes.Meddler"}])]
+    alone = fit(tmp_path / "one", *flags, "--data.batch_size", 4, "--trainer.max_epochs", 3)
+    flags += ["--data.batch_size", 2, "--trainer.devices", 2, "--trainer.strategy", "ddp", "--trainer.accelerator", "cpu"]
+    python("-m", "filterbank", "fit", *flags, "--trainer.default_root_dir", tmp_path, "--trainer.max_epochs", 2, env=ENV, timeout=300)
+    python("-m", "filterbank", "fit", "--ckpt_path", tmp_path / "run-001/checkpoints/last.ckpt", "--trainer.max_epochs", 3, env=ENV, timeout=300)
+    assert [path.name for path in sorted(tmp_path.glob("run-*"))] == ["run-001", "run-002"]
+    assert_same(*(torch.load(tmp_path / f"rank-{rank}.pt") for rank in (0, 1)))
+    assert_same(state(tmp_path / "run-002"), state(alone), 1e-4)
+    shared, single = (json.loads((run / "summary.json").read_text()) for run in (tmp_path / "run-002", alone))
+    assert shared["val_loss_after"] == pytest.approx(single["val_loss_after"], rel=1e-4)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(tmp_path, corpus, source):
+    """A new environment that borrows this one's dependencies, but not its copy of the package."""
+    project, home = tmp_path / "project", tmp_path / "env"
+    shutil.copytree(ROOT / "filterbank", project / "filterbank", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, project)
+    if source == "wheel":
+        python("-m", "build", "--wheel", "--no-isolation", cwd=project)
+        target = next((project / "dist").glob("*.whl"))
+    else:
+        for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.invalid commit -qm test"):
+            subprocess.run(["git", *command.split()], cwd=project, check=True)
+        target = f"git+{project.as_uri()}"
+    venv.create(home, symlinks=True)
+    (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    run = lambda *args: subprocess.run(list(map(str, args)), cwd=home, check=True, capture_output=True, text=True).stdout  # noqa: E731
+    run(home / "bin/python", "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", target)
+    assert run(home / "bin/python", "-c", "import filterbank; print(filterbank.__file__)").startswith(str(home))
+    assert "Validation SNR" in run(home / "bin/filterbank", "fit", "--data.path", corpus, *SMALL, "--trainer.max_steps", 2)
+    assert (home / "runs/run-001/report.html").exists()

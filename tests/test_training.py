@@ -1,0 +1,232 @@
+"""The training commands, run in this process."""
+
+import csv
+import json
+import shutil
+
+import pytest
+import torch
+import yaml
+from helpers import ROOT, SMALL, fit, refusal, write_noise
+from lightning.pytorch import Trainer
+
+from filterbank import Events, Gammatone, Synthesis, io
+from filterbank.io.audio import save_audio
+from filterbank.training import AudioFolder, Classify, FitBank
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def weights(run, name="last"):
+    return torch.load(run / "checkpoints" / f"{name}.ckpt", weights_only=True)["state_dict"]
+
+
+def struck(folder, hidden, count=60, length=8000):
+    events = Events(torch.randint(length, (count,)), torch.randint(hidden.n_filters, (count,)), torch.ones(count))
+    save_audio(folder / "take.wav", Synthesis(hidden)(events, length=length), hidden.sample_rate)
+    io.save_events(folder / "take.csv", events, hidden.sample_rate)
+    return folder
+
+
+def test_a_run_leaves_its_results_and_says_so(tmp_path, capsys):
+    run = fit(tmp_path, "--data.path", ROOT / "data/speech", "--trainer.max_steps", 5, "--data.segment_seconds", 0.5)
+    result, printed = summary(run), capsys.readouterr().out
+    assert result["val_snr_db_after"] > result["val_snr_db_before"] > 10
+    assert f"{result['val_snr_db_before']:.2f} dB before, {result['val_snr_db_after']:.2f} dB after" in printed
+    assert str(run) in printed
+    assert [row["step"] for row in csv.DictReader((run / "metrics.csv").read_text().splitlines())] == ["0", "5"]
+    assert list((run / "tensorboard").glob("events.*"))
+    task = FitBank.load_from_checkpoint(run / "checkpoints/last.ckpt", weights_only=True)
+    assert torch.equal(task.bank.kernels(), Gammatone.load(run / "bank.json").kernels())
+    again = fit(tmp_path, "--config", run / "config.yaml")
+    assert again != run
+    assert summary(again) == result
+    scored = fit(tmp_path, "--bank", run / "bank.json", "--data.path", ROOT / "data/speech", "--data.segment_seconds", 0.5, command="validate")
+    assert summary(scored)["val_snr_db"] == pytest.approx(result["val_snr_db_after"], abs=1e-3)
+
+
+def test_training_on_speech_gains_on_the_six_clips(tmp_path, clips):
+    from experiments.speech import coding_snr, train
+
+    assert (coding_snr(train(tmp_path), clips) - coding_snr(Gammatone(16000, 32), clips)).mean() >= 0.6
+
+
+@pytest.mark.parametrize(("name", "flags"), [("recovery", []), ("original", ["--trainer.max_epochs", 16])])
+def test_the_configs_recover_hidden_gains_and_orders(tmp_path, name, flags):
+    config = ROOT / "experiments" / f"{name}.yaml"
+    bank, hidden = Gammatone.load(fit(tmp_path, "--config", config, *flags) / "bank.json"), yaml.safe_load(config.read_text())["data"]["init_args"]["hidden"]
+    assert bank.gain.tolist() == pytest.approx(hidden["gain"], rel=0.01)
+    assert bank.order.tolist() == pytest.approx(hidden["order"], abs=0.05)
+
+
+def test_a_centre_moves_under_the_default_optimiser(tmp_path):
+    data = struck(tmp_path, Gammatone(8000, center_freq=1100, norm="energy", bandwidth=135))
+    run = fit(tmp_path, "--data.path", data, "--model.center_freq", [1000], "--model.bandwidth", 135, "--model.trainable", "[center_freq]", "--run.patience", 3)
+    assert Gammatone.load(run / "bank.json").center_freq.item() == pytest.approx(1100, rel=0.01)
+    assert summary(run)["stopped_early"]
+    assert summary(run)["best_step"] < summary(run)["steps"]
+
+
+def test_a_tail_pushed_past_the_kernel_is_reported(tmp_path, capsys):
+    data = struck(tmp_path, Gammatone(8000, center_freq=500, norm="energy", bandwidth=40))
+    flags = "--model.center_freq", [500], "--model.kernel_size", 200, "--optimizer.lr", 0.1, "--trainer.max_epochs", 2
+    fit(tmp_path, "--data.path", data, *flags)
+    assert capsys.readouterr().err.count("pushed the tail of filter 0 past the kernel's 200 taps") == 1
+
+
+@pytest.mark.parametrize("loss", ["p_norm", "si_sdr", "stft", "cochleagram"])
+def test_each_loss_trains_on_awkward_files(tmp_path, corpus, loss):
+    data = shutil.copytree(corpus, tmp_path / "data")
+    save_audio(data / "silent.wav", torch.zeros(900), 8000)
+    save_audio(data / "one sample.wav", torch.ones(1), 8000)
+    write_noise(data / "integer scale.wav", scale=9000)
+    (data / "take 1.csv").write_text("time,channel\n0.01,2\n")
+    run = fit(tmp_path, "--data.path", data, "--data.val_path", corpus, *SMALL, "--model.loss", loss, "--trainer.max_epochs", 1)
+    assert all(value.isfinite().all() for value in weights(run).values())
+    assert (weights(run)["bank.raw_order"] != Gammatone(8000, 4).raw_order).all()
+
+
+def test_segments_carry_their_events_and_validation_is_held_out(tmp_path):
+    bank = Gammatone(8000, 3, f_min=200)
+    data = AudioFolder(struck(tmp_path, bank), segment_seconds=0.1)
+    train, val = data.items("train", bank), data.items("val", bank)
+    assert (train.spans.tolist(), val.spans.tolist()) == ([[0, 6800]], [[6800, 8000]])
+    for item in (train[3, 7, 1.0], val[1, 0, 1.0]):
+        torch.testing.assert_close(Synthesis(bank)(item.events, length=len(item.audio)), item.audio)
+    data = AudioFolder(ROOT / "data/speech")
+    assert sorted(data.split("train") + data.split("val")) == data.split("test")
+
+
+def test_settings_outlast_the_checkpoint_and_flags_are_never_overridden(tmp_path, corpus, capsys):
+    flags = "--model.sample_rate", 11025, "--model.n_filters", 2, "--model.f_min", 100, "--model.f_max", 4000
+    run = fit(tmp_path, "--data.path", corpus, *flags, "--model.trainable", "[order]", "--optimizer.lr", "1e-3", "--trainer.max_steps", 1)
+    assert Gammatone.load(run / "bank.json").center_freq.tolist() == pytest.approx([100, 4000])
+    last = run / "checkpoints/last.ckpt"
+    assert torch.load(last, weights_only=True)["optimizer_states"][0]["param_groups"][0]["lr"] == 0.001
+    plain = summary(fit(tmp_path, "--ckpt_path", last, command="test"))
+    assert plain["sample_rate"] == 11025
+    assert summary(fit(tmp_path, "--ckpt_path", last, "--model.events_per_second", 10, command="test"))["test_snr_db"] < plain["test_snr_db"]
+    for flag, value in (("--model.sample_rate", 16000), ("--model.order", 3), ("--optimizer.lr", 0.5), ("--lr_scheduler", "ConstantLR")):
+        assert f"{flag} is" in refusal(capsys, "fit", "--ckpt_path", last, flag, value)
+    made = fit(tmp_path, "--ckpt_path", last, command="predict") / "predictions"
+    assert [io.load_audio(path)[1] for path in made.iterdir()] == [11025] * 5
+
+
+def test_schedules_rates_and_weight_decay(tmp_path, corpus):
+    schedule = {"class_path": "filterbank.training.FreezeSchedule", "init_args": {"unfreeze": {"phase": 1}, "freeze": {"order": 1}}}
+    flags = "--trainer.callbacks", json.dumps([schedule]), "--model.learning_rates", '{"bandwidth": 1e-7}', "--optimizer.weight_decay", 0.1
+    first = fit(tmp_path, "--data.path", corpus, *SMALL, *flags, "--trainer.max_epochs", 1)
+    second = fit(tmp_path, "--ckpt_path", first / "checkpoints/last.ckpt", "--trainer.max_epochs", 2)
+    states = [weights(first), weights(second)]
+    start = {f"bank.{key}": value for key, value in Gammatone(8000, 4, f_min=400).state_dict().items()}
+    moved = [{n for n in ("phase", "order", "bandwidth") if (a[f"bank.raw_{n}"] - b[f"bank.raw_{n}"]).abs().max() > 1e-4} for a, b in zip([start, *states], states, strict=False)]
+    assert moved == [{"order"}, {"phase"}]
+    groups = torch.load(second / "checkpoints/last.ckpt", weights_only=True)["optimizer_states"][0]["param_groups"]
+    assert [group["name"] for group in groups if group["weight_decay"]] == ["gain"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--model.n_filter", 3], ["n_filter"]),
+        (["--model.n_filters", "many"], ["n_filters", "many"]),
+        (["--trainer.max_step", 3], ["max_step"]),
+        (["--model.f_max", 5000], ["5000", "Nyquist"]),
+        (["--model.trainable", "false"], ["nothing is trainable"]),
+        (["--model.loss", "l2"], ["'l2'", "p_norm"]),
+        (["--data.path", "nowhere"], ["nowhere", "does not exist"]),
+        (["--data.path", ROOT / "docs"], ["docs", "no audio files"]),
+        (["--config", "absent.yaml"], ["absent.yaml"]),
+        (["--config", ROOT / "LICENSE"], ["LICENSE"]),
+        (["--ckpt_path", ROOT / "LICENSE"], ["LICENSE", "not a checkpoint"]),
+        (["--trainer.accelerator", "abacus"], ["abacus"]),
+    ],
+)
+def test_mistakes_end_in_one_line(tmp_path, corpus, capsys, flags, words):
+    message = refusal(capsys, "fit", "--trainer.default_root_dir", tmp_path, "--data.path", corpus, *flags)
+    assert all(word in message for word in words), message
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("text", "word"), [("model:\n  init_args:\n    oder: 3\n", "oder"), ("trainer:\n  max_steps: lots\n", "max_steps"), ("run: {}\nrun: {}\n", "line 2")])
+def test_mistakes_in_a_config_are_named(tmp_path, corpus, capsys, text, word):
+    (tmp_path / "mine.yaml").write_text(text, "utf-16")
+    assert word in refusal(capsys, "fit", "--config", tmp_path / "mine.yaml", "--data.path", corpus)
+
+
+def test_unreadable_files_are_named_counted_or_refused(tmp_path, corpus, capsys):
+    data = shutil.copytree(corpus, tmp_path / "data")
+    (data / "broken.wav").write_text("not audio")
+    save_audio(data / "nan.wav", torch.full((900,), torch.nan), 8000)
+    flags = "--data.path", data, "--data.val_path", corpus, *SMALL, "--trainer.max_epochs", 1
+    run, printed = fit(tmp_path, *flags), capsys.readouterr()
+    assert sorted(summary(run)["skipped"]) == [str(data / "broken.wav"), str(data / "nan.wav")]
+    assert (printed.err.count("broken.wav"), printed.err.count("nan.wav")) == (1, 1)
+    assert "Skipped 2 unreadable files" in printed.out
+    assert "broken.wav" in refusal(capsys, "fit", *flags, "--data.strict", "true", "--trainer.default_root_dir", tmp_path)
+
+
+@pytest.mark.parametrize(("row", "words"), [("0.01,4", "counted from 1"), ("150,0", "not milliseconds"), ("0.01,x", "line 3")])
+def test_a_wrong_events_file_stops_the_run(tmp_path, capsys, row, words):
+    for name in "abc":
+        write_noise(tmp_path / f"{name}.wav")
+    (tmp_path / "b.CSV").write_text(f"time,channel\n0,1\n{row}\n")
+    message = refusal(capsys, "fit", "--data.path", tmp_path, *SMALL, "--trainer.default_root_dir", tmp_path, "--trainer.max_epochs", 1)
+    assert words in message
+    assert "b.CSV" in message
+
+
+def test_a_loss_that_is_not_finite_names_the_batch_and_keeps_the_bank(tmp_path, corpus, capsys, monkeypatch):
+    loss = FitBank._loss
+    monkeypatch.setattr(FitBank, "_loss", lambda self, *pair: loss(self, *pair) / (self.global_step < 5))
+    message = refusal(capsys, "fit", "--data.path", corpus, *SMALL, "--trainer.default_root_dir", tmp_path)
+    assert "not finite at step 5" in message
+    assert "take " in message
+    assert Gammatone.load(tmp_path / "run-001/bank.json").kernels().isfinite().all()
+    assert all(value.isfinite().all() for value in weights(tmp_path / "run-001").values())
+
+
+def test_the_formats_folder_can_be_fitted(tmp_path, real_data):
+    result = summary(fit(tmp_path, "--data.path", real_data / "formats", "--model.n_filters", 8, "--trainer.max_epochs", 1))
+    assert result["val_snr_db_after"] >= result["val_snr_db_before"] > 0
+    assert len(result["skipped"]) == 9
+
+
+@pytest.mark.parametrize("layout", ["folders", "table", "pattern"])
+def test_classification(tmp_path, layout):
+    rows = ["Label;File"]
+    for index in range(16):
+        label = ("=low", "high")[index % 2]
+        name = f"{label}/{index}.wav" if layout == "folders" else f"{label}_{index}.wav"
+        time = torch.arange(900 + 40 * index) / 8000
+        save_audio(tmp_path / "data" / name, 0.3 * torch.sin(time * (2000, 15000)[index % 2]) * (time > 0.05), 8000)
+        rows.append(f"{label};{name}")
+    if layout == "table":
+        (tmp_path / "data/labels.csv").write_text("\r\n".join(rows), "utf-8-sig")
+    flags = ["--data.label_pattern", "(.*)_"] * (layout == "pattern") + ["--data.test_pattern", r"1\d", "--data.batch_size", 4]
+    run = fit(tmp_path, "--model", "Classify", "--data", "LabelledFolder", "--data.path", tmp_path / "data", *flags, "--model.n_filters", 8, "--optimizer.lr", 0.003, "--trainer.max_epochs", 3)
+    best = run / "checkpoints/best.ckpt"
+    scored = fit(tmp_path, "--ckpt_path", best, command="test")
+    assert summary(scored)["test_accuracy"] == 1
+    assert len((scored / "files.csv").read_text().splitlines()) == 1 + 6
+    table = csv.DictReader((fit(tmp_path, "--ckpt_path", best, command="predict") / "predictions.csv").read_text().splitlines())
+    assert {row["label"] for row in table} == {"'=low", "high"}
+
+
+def test_a_class_does_not_depend_on_padding():
+    task, x = Classify(8000, classes=["a", "b"], n_filters=6), torch.randn(2, 3000)
+    torch.testing.assert_close(task(x, torch.tensor([3000, 1111]))[1:], task(x[1:, :1111], torch.tensor([1111])))
+
+
+def test_a_trainer_of_ones_own(tmp_path, corpus):
+    task = FitBank(8000, center_freq=torch.tensor([500.0, 900.0]).numpy(), loss="stft")
+    trainer = Trainer(max_steps=2, accelerator="cpu", default_root_dir=tmp_path, logger=False, enable_progress_bar=False)
+    trainer.fit(task, AudioFolder(corpus))
+    trainer.save_checkpoint(tmp_path / "own.ckpt")
+    loaded = FitBank.load_from_checkpoint(tmp_path / "own.ckpt", weights_only=True)
+    assert (loaded.loss, loaded.bank.order.tolist()) == ("stft", task.bank.order.tolist())
+    assert summary(fit(tmp_path, "--ckpt_path", tmp_path / "own.ckpt", "--data.path", corpus, command="test"))["sample_rate"] == 8000
