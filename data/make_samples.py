@@ -37,7 +37,12 @@ def clicks() -> None:
     (HERE / "events").mkdir(exist_ok=True)
     random = torch.Generator().manual_seed(0)
     bank = filterbank.Gammatone(
-        RATE, center_freq=[250, 700, 1800], bandwidth=[60, 110, 230], order=[3, 4.5, 5], gain=[0.6, 1.4, 0.9], norm="energy"
+        RATE,
+        center_freq=[250, 700, 1800],
+        bandwidth=[60, 110, 230],
+        order=[3, 4.5, 5],
+        gain=[0.6, 1.4, 0.9],
+        norm="energy",
     )
     time = torch.randint(3 * RATE, (150,), generator=random).sort().values
     events = filterbank.Events(time, torch.randint(3, (150,), generator=random), torch.ones(150))

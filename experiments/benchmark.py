@@ -35,37 +35,72 @@ def convolution() -> None:
     time, channel = torch.randint(16000, (8, 2000)), torch.randint(64, (8, 2000))
     for name, kind, shape in (("Analysis", Analysis, (8, 16000)), ("Synthesis", Synthesis, (8, 64, 16000))):
         x, summed = torch.randn(shape, requires_grad=True), kind is Synthesis
-        layers = {name: kind(bank), "conv1d": measure.conv1d(bank, summed), "fftconvolve": measure.fftconvolve(bank, summed)}
+        layers = {
+            name: kind(bank),
+            "conv1d": measure.conv1d(bank, summed),
+            "fftconvolve": measure.fftconvolve(bank, summed),
+        }
         calls = {label: forward_backward(layer, x, bank.parameters()) for label, layer in layers.items()}
         if summed:
             amplitude, synthesis = torch.randn(8, 2000, requires_grad=True), Synthesis(bank)
-            calls["events"] = forward_backward(lambda a, f=synthesis: f(Events(time, channel, a), 16000), amplitude, bank.parameters())
+            calls["events"] = forward_backward(
+                lambda a, f=synthesis: f(Events(time, channel, a), 16000), amplitude, bank.parameters()
+            )
         times = timed(calls, 1, 3)
         for label in (name, "events")[: 1 + summed]:
             title = "Synthesis from 2,000 events a clip" if label == "events" else label
-            rows.append([title, times[label], *(v for peer in ("conv1d", "fftconvolve") for v in (times[peer], times[peer] / times[label]))])
+            rows.append(
+                [
+                    title,
+                    times[label],
+                    *(v for peer in ("conv1d", "fftconvolve") for v in (times[peer], times[peer] / times[label])),
+                ]
+            )
     table("Convolution, forward and backward", ["", "ms", "conv1d, ms", "ratio", "fftconvolve, ms", "ratio"], rows)
 
 
 def engines() -> None:
     """The measurements behind ``auto``."""
     rows = []
-    for taps, batch, length in ((16, 1, 160), (16, 8, 16000), (128, 1, 160), (128, 8, 16000), (1024, 1, 160), (1024, 1, 16000)):
+    for taps, batch, length in (
+        (16, 1, 160),
+        (16, 8, 16000),
+        (128, 1, 160),
+        (128, 8, 16000),
+        (1024, 1, 160),
+        (1024, 1, 16000),
+    ):
         bank, x = measure.spread_bank(kernel_size=taps), torch.randn(batch, length, requires_grad=True)
         calls = {e: forward_backward(Analysis(bank, engine=e), x, bank.parameters()) for e in ("grouped", "fft")}
         rows.append([taps, batch, length, *timed(calls, 0.3, 3).values()])
     table("Analysis by engine, forward and backward, ms", ["taps", "batch", "samples", "grouped", "fft"], rows)
     bank, x = measure.spread_bank(), torch.randn(8, 16000)
-    layers = {"Analysis by FFT": Analysis(bank), "the recursion, writing only frames": front_ends.afresh(Cochleagram(bank, compression=None))}
-    table("Sub-bands by FFT or by recursion, forward", ["", "ms"], timed({k: forward(f, x) for k, f in layers.items()}).items())
+    layers = {
+        "Analysis by FFT": Analysis(bank),
+        "the recursion, writing only frames": front_ends.afresh(Cochleagram(bank, compression=None)),
+    }
+    table(
+        "Sub-bands by FFT or by recursion, forward",
+        ["", "ms"],
+        timed({k: forward(f, x) for k, f in layers.items()}).items(),
+    )
 
 
 def pursuit(clips: Tensor) -> None:
     bank, seconds = Gammatone(16000, 32), clips.numel() / 16000
     with one_thread():
-        times = timed({str(r): lambda r=r: filterbank.matching_pursuit(bank, clips, 2000, r) for r in (False, True)}, 1.5, 7)
-    rows = [[name, float(speech.coding_snr(bank, clips, r).mean()), 1e3 * seconds / times[str(r)]] for name, r in (("greedy", False), ("with the refit", True))]
-    table("Pursuit: 32 filters, 1,000 events a second, one thread", ["", "SNR, dB", "times real time"], ([n, f"{s:.2f}", t] for n, s, t in rows))
+        times = timed(
+            {str(r): lambda r=r: filterbank.matching_pursuit(bank, clips, 2000, r) for r in (False, True)}, 1.5, 7
+        )
+    rows = [
+        [name, float(speech.coding_snr(bank, clips, r).mean()), 1e3 * seconds / times[str(r)]]
+        for name, r in (("greedy", False), ("with the refit", True))
+    ]
+    table(
+        "Pursuit: 32 filters, 1,000 events a second, one thread",
+        ["", "SNR, dB", "times real time"],
+        ([n, f"{s:.2f}", t] for n, s, t in rows),
+    )
 
 
 def inversion(clips: Tensor) -> None:
@@ -81,9 +116,15 @@ def inversion(clips: Tensor) -> None:
         padded = pyfar.Signal(torch.nn.functional.pad(clips, (0, 256)).numpy(), 16000)
         return torch.from_numpy(theirs.reconstruct(*theirs.process(padded)).time[:, 256:])
 
-    calls = {"Analysis and InverseAnalysis": lambda: undo(analysis(clips)), f"pyfar, {theirs.n_bands} bands, 16 ms delay": hohmann}
+    calls = {
+        "Analysis and InverseAnalysis": lambda: undo(analysis(clips)),
+        f"pyfar, {theirs.n_bands} bands, 16 ms delay": hohmann,
+    }
     times = timed(calls, 1, 3)
-    rows = ([name, float(losses.snr(call(), clips).mean()), times[name], max(times.values()) / times[name]] for name, call in calls.items())
+    rows = (
+        [name, float(losses.snr(call(), clips).mean()), times[name], max(times.values()) / times[name]]
+        for name, call in calls.items()
+    )
     table("Round trip", ["", "SNR, dB", "ms", "speed"], rows)
 
     layer, transforms = Cochleagram(bank), torchaudio.transforms
@@ -113,10 +154,10 @@ def scaling(clips: Tensor) -> None:
     with tempfile.TemporaryDirectory() as folder:
         calls = {}
         for factor in (1, 10):
-            count, path = 20000 * factor, f"{folder}/{factor}.csv"
+            count, path, longer = 20000 * factor, f"{folder}/{factor}.csv", audio.repeat(factor)
             events = Events(torch.randint(len(audio), (count,)), torch.randint(32, (count,)), torch.randn(count))
             filterbank.io.save_events(path, events, 16000)
-            calls["pursuit, by length", factor] = lambda x=audio.repeat(factor): filterbank.matching_pursuit(bank, x, len(x) // 16)
+            calls["pursuit, by length", factor] = lambda x=longer: filterbank.matching_pursuit(bank, x, len(x) // 16)
             calls["synthesis, by events", factor] = lambda e=events: Synthesis(bank)(e, len(audio))
             calls["reading a table, by events", factor] = lambda p=path: filterbank.io.load_events(p, 16000)
         times = timed(calls, 0.5, 3)
@@ -135,7 +176,9 @@ def scaling(clips: Tensor) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="convolution, engines, pursuit, cochleagram, streaming, inversion, scaling")
+    parser.add_argument(
+        "parts", nargs="*", help="convolution, engines, pursuit, cochleagram, streaming, inversion, scaling"
+    )
     parser.add_argument("--chart", type=Path, help="draw the front ends' times into this file")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -53,7 +53,9 @@ def run(front_end: str, speaker: str, seed: int) -> dict[str, object]:
     if "mel" in front_end:
         task.front_end = Mel("PCEN" in front_end)
     task.make_optimizer = functools.partial(torch.optim.AdamW, **CONFIG["optimizer"]["init_args"])
-    task.make_scheduler = functools.partial(torch.optim.lr_scheduler.CosineAnnealingLR, **CONFIG["lr_scheduler"]["init_args"])
+    task.make_scheduler = functools.partial(
+        torch.optim.lr_scheduler.CosineAnnealingLR, **CONFIG["lr_scheduler"]["init_args"]
+    )
     path = os.path.join(os.environ["FILTERBANK_TEST_DATA"], "fsdd")
     data = LabelledFolder(path, test_pattern=f"_{speaker}_", **CONFIG["data"]["init_args"])
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
@@ -77,7 +79,9 @@ def summarise(runs: list[dict]) -> None:
     for name, grid in zip(FRONT_ENDS, table, strict=True):
         lead = (grid - table[0]).mean(0)
         spread = f"{grid.mean():.1f} ± {grid.mean(1).std(ddof=1):.1f}"
-        rows.append([name, spread, f"{lead.mean():+.1f} ± {lead.std(ddof=1) / 6**0.5:.1f}", *(f"{v:.1f}" for v in grid.mean(0))])
+        rows.append(
+            [name, spread, f"{lead.mean():+.1f} ± {lead.std(ddof=1) / 6**0.5:.1f}", *(f"{v:.1f}" for v in grid.mean(0))]
+        )
     measure.table("Accuracy, %", ["", "mean ± s.d. of seeds", "lead on log-mel ± s.e. of speakers", *SPEAKERS], rows)
     moved = np.mean([r["moved"] for r in runs if r["front_end"] == "trained bank"], 0)
     print("\nMean movement: centres {:.2f} ERB, bandwidths {:.2f} octaves, orders {:.2f}".format(*moved))

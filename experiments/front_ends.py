@@ -31,7 +31,9 @@ def _peers(x: Tensor) -> dict[str, tuple[measure.Call, measure.Call | None]]:
         "SpeechBrain SincConv, 251 taps": SincConv(64, 251, in_channels=1),
         "SpeechBrain Leaf": Leaf(64, in_channels=1),
     }
-    calls = {name: (forward(layer, x), forward_backward(layer, x, layer.parameters())) for name, layer in layers.items()}
+    calls = {
+        name: (forward(layer, x), forward_backward(layer, x, layer.parameters())) for name, layer in layers.items()
+    }
     return calls | {"gammatone gtgram": (lambda: [gtgram(row, 16000, 0.025, 0.01, 64, 60) for row in x.numpy()], None)}
 
 
@@ -47,7 +49,9 @@ def _stft_error(clips: Tensor) -> float:
     errors = []
     for shift in range(0, 400, 40):
         want = exact(clips[:, shift : shift + 31200])[..., 4:190]
-        miss = 10 * (theirs(clips)[..., 4:190] / want).log10().masked_fill(want < 1e-6 * want.amax((1, 2), True), torch.nan)
+        miss = 10 * (theirs(clips)[..., 4:190] / want).log10().masked_fill(
+            want < 1e-6 * want.amax((1, 2), True), torch.nan
+        )
         errors.append(float((miss - miss.transpose(0, 1).flatten(1).nanmedian(1).values[:, None]).abs().nanmean()))
     return min(errors)
 
@@ -80,28 +84,64 @@ def cochleagram(clips: Tensor, picture: Path | None) -> None:
         'Cochleagram, engine="fft"': Cochleagram(bank, compression=None, engine="fft"),
     }
     layers["Cochleagram with PCEN, compiled"] = torch.compile(Cochleagram(bank), fullgraph=True, dynamic=True)
-    calls = {f"MelSpectrogram{name}": (forward(measure.mel(size), x), None) for name, size in (("", 400), (", n_fft=512", 512))}
-    calls |= {name: (forward(afresh(f), x), forward_backward(afresh(f), x, f.parameters())) for name, f in layers.items()}
+    calls = {
+        f"MelSpectrogram{name}": (forward(measure.mel(size), x), None)
+        for name, size in (("", 400), (", n_fft=512", 512))
+    }
+    calls |= {
+        name: (forward(afresh(f), x), forward_backward(afresh(f), x, f.parameters())) for name, f in layers.items()
+    }
     plain, tracked = layers["Cochleagram"], x.clone().requires_grad_()
     calls["Cochleagram, input's gradient too"] = None, forward_backward(afresh(plain), tracked, plain.parameters())
     times = {}
     for group, rounds in ((calls, 25), (_peers(x), 3)):
-        times |= timed({(name, kind): call for name, pair in group.items() for kind, call in enumerate(pair) if call}, 1.5, rounds)
+        times |= timed(
+            {(name, kind): call for name, pair in group.items() for kind, call in enumerate(pair) if call}, 1.5, rounds
+        )
     rows, unit = {name: (times.get((name, 0)), times.get((name, 1))) for name, _ in times}, times["MelSpectrogram", 0]
     header = ["", "forward, ms", "with backward, ms", "forward / mel", "with backward / mel"]
-    table("Front ends", header, ([name, *(t or "-" for t in pair), *(t / unit if t else "-" for t in pair)] for name, pair in rows.items()))
-    ratios = [("PCEN / none", "Cochleagram with PCEN", "Cochleagram"), ("compiled / eager", "Cochleagram with PCEN, compiled", "Cochleagram with PCEN"), ("Leaf / Cochleagram", "SpeechBrain Leaf", "Cochleagram")]
-    table("Their ratios", ["", "forward", "with backward"], ([name, *(times[a, k] / times[b, k] for k in (0, 1))] for name, a, b in ratios))
+    table(
+        "Front ends",
+        header,
+        ([name, *(t or "-" for t in pair), *(t / unit if t else "-" for t in pair)] for name, pair in rows.items()),
+    )
+    ratios = [
+        ("PCEN / none", "Cochleagram with PCEN", "Cochleagram"),
+        ("compiled / eager", "Cochleagram with PCEN, compiled", "Cochleagram with PCEN"),
+        ("Leaf / Cochleagram", "SpeechBrain Leaf", "Cochleagram"),
+    ]
+    table(
+        "Their ratios",
+        ["", "forward", "with backward"],
+        ([name, *(times[a, k] / times[b, k] for k in (0, 1))] for name, a, b in ratios),
+    )
     print(f"\nnnAudio's mean error against exact gammatone energies: {_stft_error(clips):.1f} dB")
     if picture:
-        shown = ("MelSpectrogram", "Cochleagram", "nnAudio Gammatonegram", "SpeechBrain SincConv, 251 taps", "gammatone gtgram", "SpeechBrain Leaf")
+        shown = (
+            "MelSpectrogram",
+            "Cochleagram",
+            "nnAudio Gammatonegram",
+            "SpeechBrain SincConv, 251 taps",
+            "gammatone gtgram",
+            "SpeechBrain Leaf",
+        )
         chart({name: rows[name] for name in shown}, picture)
 
     long = clips.flatten().repeat(300)
-    inputs = {"the batch": x, "silence": 0 * x, "speech, then silence": x * (torch.arange(16000) < 800), "6 minutes": long[:5760000], "an hour": long[:57600000]}
+    inputs = {
+        "the batch": x,
+        "silence": 0 * x,
+        "speech, then silence": x * (torch.arange(16000) < 800),
+        "6 minutes": long[:5760000],
+        "an hour": long[:57600000],
+    }
     times = timed({name: forward(afresh(plain), audio) for name, audio in inputs.items()}, 0.6, 3)
     cost = {name: times[name] / audio.numel() for name, audio in inputs.items()}
-    table("Cochleagram by input", ["", "ms", "per sample / the batch"], ([name, times[name], cost[name] / cost["the batch"]] for name in inputs))
+    table(
+        "Cochleagram by input",
+        ["", "ms", "per sample / the batch"],
+        ([name, times[name], cost[name] / cost["the batch"]] for name in inputs),
+    )
 
 
 @torch.inference_mode()
@@ -110,4 +150,8 @@ def streaming() -> None:
     for layer, shape in ((Cochleagram(bank), (160,)), (Analysis(bank), (160,)), (Synthesis(bank), (64, 160))):
         chunk = torch.randn(shape)
         calls[type(layer).__name__] = functools.partial(layer.step, chunk, layer.step(chunk)[1])
-    table("Streaming in 10 ms chunks, one thread", ["", "ms", "times real time"], ([name, t, 10 / t] for name, t in timed(calls, 1, 9).items()))
+    table(
+        "Streaming in 10 ms chunks, one thread",
+        ["", "ms", "times real time"],
+        ([name, t, 10 / t] for name, t in timed(calls, 1, 9).items()),
+    )

@@ -47,7 +47,9 @@ def peak_megabytes(call: measure.Call, device: str) -> float | str:
     return (torch.cuda.max_memory_allocated() - before) / 1e6
 
 
-def compare(title: str, layers: Layers, x: Tensor, parameters: Iterable[Tensor], bandwidth: float, seconds: float) -> None:
+def compare(
+    title: str, layers: Layers, x: Tensor, parameters: Iterable[Tensor], bandwidth: float, seconds: float
+) -> None:
     """The first layer is the peer. Bandwidth counts each input, output and gradient once, against a plain copy."""
     parameters, device, rows = list(parameters), x.device.type, []
     for name, layer in layers.items():
@@ -57,7 +59,9 @@ def compare(title: str, layers: Layers, x: Tensor, parameters: Iterable[Tensor],
         times = measure.timed(calls, seconds, 3)
         moved = 4 * (x.numel() + calls["forward"]().numel())
         memory = [peak_megabytes(calls[kind], device) if kind in calls else "-" for kind in ("forward", "both")]
-        rows.append([name, times["forward"], times.get("both", "-"), *memory, f"{moved / times['forward'] / bandwidth:.1%}"])
+        rows.append(
+            [name, times["forward"], times.get("both", "-"), *memory, f"{moved / times['forward'] / bandwidth:.1%}"]
+        )
     header = ["", "forward, ms", "with backward, ms", "forward, MB", "with backward, MB", "bandwidth, forward"]
     measure.table(title, header, rows)
 
@@ -76,15 +80,27 @@ def benchmark(device: str) -> None:
         bank = measure.spread_bank(kernel_size=32 if toy else 1024).to(device)
         size = f"batch {batch}, 64 filters, {samples:,} samples, {bank.kernel_size:,} taps"
         for kind, middle in ((Analysis, ()), (Synthesis, (64,))):
-            layers = {"conv1d": measure.conv1d(bank, bool(middle)), "fftconvolve": measure.fftconvolve(bank, bool(middle))}
-            layers |= {engine: kind(bank, engine=engine) for engine in ["masked"] * (batch <= 8) + ["grouped", *engines]}
+            layers = {
+                "conv1d": measure.conv1d(bank, bool(middle)),
+                "fftconvolve": measure.fftconvolve(bank, bool(middle)),
+            }
+            layers |= {
+                engine: kind(bank, engine=engine) for engine in ["masked"] * (batch <= 8) + ["grouped", *engines]
+            }
             x = torch.randn(batch, *middle, samples, device=device, requires_grad=True)
             compare(f"{kind.__name__}: {size}", layers, x, bank.parameters(), bandwidth, seconds)
 
     time, channel = (torch.randint(top, (batch, samples // 8), device=device) for top in (samples, 64))
     layers = {"auto": lambda a: Synthesis(bank)(Events(time, channel, a), length=samples)}
     amplitude = torch.randn(time.shape, device=device, requires_grad=True)
-    compare(f"Synthesis from {samples // 8:,} events a clip: {size}", layers, amplitude, bank.parameters(), bandwidth, seconds)
+    compare(
+        f"Synthesis from {samples // 8:,} events a clip: {size}",
+        layers,
+        amplitude,
+        bank.parameters(),
+        bandwidth,
+        seconds,
+    )
 
     bank = measure.spread_bank(**{"kernel_size": 32} if toy else {}).to(device)
     layers = {"MelSpectrogram": measure.mel().to(device)}
@@ -92,7 +108,9 @@ def benchmark(device: str) -> None:
     layers["auto, with PCEN"] = with_pcen = Cochleagram(bank)
     for gradient in (False, True):
         x = torch.randn(batch, samples, device=device, requires_grad=gradient)
-        title = f"Cochleagram: batch {batch}, 64 filters, {samples:,} samples" + ", with the input's gradient" * gradient
+        title = (
+            f"Cochleagram: batch {batch}, 64 filters, {samples:,} samples" + ", with the input's gradient" * gradient
+        )
         compare(title, layers, x, with_pcen.parameters(), bandwidth, seconds)
 
 

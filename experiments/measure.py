@@ -80,7 +80,13 @@ def table(title: str, header: list[str], rows: Iterable[Iterable[object]]) -> No
     """Print Markdown, with numbers to three figures."""
 
     def cell(value: object) -> str:
-        return f"{value:,.0f}" if isinstance(value, float) and value >= 100 else f"{value:.3g}" if isinstance(value, float) else str(value)
+        return (
+            f"{value:,.0f}"
+            if isinstance(value, float) and value >= 100
+            else f"{value:.3g}"
+            if isinstance(value, float)
+            else str(value)
+        )
 
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:

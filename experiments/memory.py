@@ -1,4 +1,4 @@
-"""Peak memory, each case in a process of its own. It reads Linux's high-water mark: python -m experiments.memory CASE"""
+"""Peak memory, each case in its own process, from Linux's high-water mark: python -m experiments.memory CASE"""
 
 import gc
 import os
@@ -54,9 +54,21 @@ def corpus(count: str) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         for index in range(int(count)):
             soundfile.write(f"{folder}/{index}.wav", 0.1 * torch.randn(4000).numpy(), 8000)
-        flags = "--model.n_filters 4 --model.f_min 500 --model.events_per_second 50 --data.batch_size 64 --trainer.max_epochs 1"
+        flags = "--model.n_filters 4 --model.f_min 500 --model.events_per_second 50"
+        flags += " --data.batch_size 64 --trainer.max_epochs 1"
         start = time.perf_counter()
-        main(["fit", "--data.path", folder, "--trainer.default_root_dir", folder, "--trainer.accelerator", "cpu", *flags.split()])
+        main(
+            [
+                "fit",
+                "--data.path",
+                folder,
+                "--trainer.default_root_dir",
+                folder,
+                "--trainer.accelerator",
+                "cpu",
+                *flags.split(),
+            ]
+        )
         return [_megabytes("VmHWM"), time.perf_counter() - start]
 
 

@@ -33,7 +33,14 @@ def train(scratch: Path) -> filterbank.Gammatone:
     for path in speech_files()[6:]:
         shutil.copy(path, scratch / "train")
     config = Path(__file__).with_suffix(".yaml")
-    flags = ["--data.path", scratch / "train", "--trainer.default_root_dir", scratch, "--trainer.enable_progress_bar", "false"]
+    flags = [
+        "--data.path",
+        scratch / "train",
+        "--trainer.default_root_dir",
+        scratch,
+        "--trainer.enable_progress_bar",
+        "false",
+    ]
     if main(["fit", "--config", str(config), *map(str, flags)]):
         raise SystemExit(1)
     return filterbank.Gammatone.load(scratch / "run-001" / "bank.json")

@@ -17,7 +17,7 @@ def whole(name: str, value: Any, minimum: int = 1) -> int:
         raise TypeError(f"{name} must be a whole number, got {value!r}")
     if not (isinstance(value, numbers.Integral) or float(value).is_integer()) or value < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
-    return math.floor(value)
+    return int(value)  # type: ignore[call-overload]
 
 
 def number(name: str, value: Any, above: float = -math.inf) -> float:

@@ -21,7 +21,7 @@ _SETTINGS = ".filterbank-features"
 
 def destinations(sources: Sequence[str], out: Path) -> dict[str, Path]:
     """Each audio file's place in the mirrored tree. Files that differ only in their suffix keep it."""
-    places = {}
+    places: dict[str, Path] = {}
     for source in sources:
         root = source if len(sources) == 1 and os.path.isdir(source) else os.path.dirname(os.path.abspath(source))
         places |= {file: out / os.path.relpath(file, root) for file in find_audio(source)}
@@ -31,7 +31,9 @@ def destinations(sources: Sequence[str], out: Path) -> dict[str, Path]:
         alone = stems[str(place.with_suffix("")).casefold()] == 1
         places[file] = place.with_suffix(".npy") if alone else place.with_name(place.name + ".npy")
         if owners.setdefault(places[file], file) != file:
-            raise ValueError(f"{owners[places[file]]} and {file} would both become {places[file]}; give their common folder")
+            raise ValueError(
+                f"{owners[places[file]]} and {file} would both become {places[file]}; give their common folder"
+            )
     return places
 
 
@@ -57,15 +59,23 @@ def write_features(layer: Cochleagram, source: str, path: Path, progress: Callab
 
 
 def extract(
-    sources: Sequence[str], out: Path, layer_for: Callable[[int], Cochleagram], settings: object, overwrite: bool, strict: bool
+    sources: Sequence[str],
+    out: Path,
+    layer_for: Callable[[int], Cochleagram],
+    settings: object,
+    overwrite: bool,
+    strict: bool,
 ) -> str:
     """Write what is not there yet, and say how it went. ``layer_for`` takes a file's sample rate."""
     places, marker = destinations(sources, out), out / _SETTINGS
     fingerprint = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
     if not overwrite and marker.exists() and marker.read_text() != fingerprint:
-        raise FileExistsError(f"{out} holds features made with other settings; choose another --out, or pass --overwrite")
+        raise FileExistsError(
+            f"{out} holds features made with other settings; choose another --out, or pass --overwrite"
+        )
     todo = {file: place for file, place in places.items() if overwrite or not place.exists()}
-    rates, skipped = set(), 0
+    rates: set[int] = set()
+    skipped = 0
     with tqdm(todo.items(), "Features", unit=" files", leave=False) as bar:
         seconds = 0.0
 
@@ -91,5 +101,7 @@ def extract(
     if skipped == len(places):
         raise ValueError(f"none of the {skipped} files could be read")
     if len(rates) > 1:
-        warnings.warn("the files differ in sample rate, and so their bands do; pass --sample_rate to align them", stacklevel=2)
+        warnings.warn(
+            "the files differ in sample rate, and so their bands do; pass --sample_rate to align them", stacklevel=2
+        )
     return f"Wrote {len(todo) - skipped} files to {out}; {len(places) - len(todo)} already there, {skipped} skipped."

@@ -36,12 +36,18 @@ class Identification:
     undetermined: tuple[int, ...]
 
     def __str__(self) -> str:
-        text = f"{'Converged' if self.converged else 'Did not converge'} in {self.steps} steps, at {self.snr_db:.2f} dB."
-        return text + f" The events do not determine filters {', '.join(map(str, self.undetermined))}." * bool(self.undetermined)
+        text = (
+            f"{'Converged' if self.converged else 'Did not converge'} in {self.steps} steps, at {self.snr_db:.2f} dB."
+        )
+        return text + f" The events do not determine filters {', '.join(map(str, self.undetermined))}." * bool(
+            self.undetermined
+        )
 
 
 @torch.no_grad()
-def identify(bank: Gammatone, events: Events | Tensor, audio: Tensor, *, max_steps: int = 100) -> tuple[Gammatone, Identification]:
+def identify(
+    bank: Gammatone, events: Events | Tensor, audio: Tensor, *, max_steps: int = 100
+) -> tuple[Gammatone, Identification]:
     """Fit the trainable quantities so that ``Synthesis`` of the events gives ``audio``. Returns a new bank.
 
     Gain and phase are first solved linearly, from cosine and sine pairs of taps, and then Levenberg-Marquardt moves
@@ -89,8 +95,12 @@ def identify(bank: Gammatone, events: Events | Tensor, audio: Tensor, *, max_ste
             break
         steps, damping = steps + 1, damping / 10
 
-    spread = torch.where(inverse.blind, math.inf, (inverse.variances * variance).sqrt() * units.flatten()).view_as(units)
-    stderr = {name: torch.full_like(spread[0], math.inf) for name in bank.trainable} | dict(zip(names, spread, strict=True))
+    spread = torch.where(inverse.blind, math.inf, (inverse.variances * variance).sqrt() * units.flatten()).view_as(
+        units
+    )
+    stderr = {name: torch.full_like(spread[0], math.inf) for name in bank.trainable} | dict(
+        zip(names, spread, strict=True)
+    )
     found = copy.deepcopy(bank)
     _assign(found, names, torch.stack([work._raw(name) for name in names]))
     undetermined = tuple(spread.isinf().any(0).nonzero()[:, 0].tolist())
@@ -110,12 +120,18 @@ class _Problem:
             checks.signal("events, unless they are filterbank.Events,", events, bank.n_filters)
             values, wanted = events, [*audio.shape[:-1], bank.n_filters, audio.size(-1)]
         if list(values.shape) != wanted:
-            raise ValueError(f"for audio of shape {list(audio.shape)}, events must have shape {wanted}, got {list(values.shape)}")
+            raise ValueError(
+                f"for audio of shape {list(audio.shape)}, events must have shape {wanted}, got {list(values.shape)}"
+            )
         if not (audio.numel() and audio.isfinite().all() and values.isfinite().all()):
             raise ValueError("audio and events must be finite, and the audio must not be empty")
         self.audio = audio.cpu().double().reshape(-1, audio.size(-1))
         self.values = values.cpu().reshape(len(self.audio), *wanted[audio.dim() - 1 :])
-        self.where = [part.cpu().long().reshape(self.values.shape) for part in events[:2]] if isinstance(events, Events) else None
+        self.where = (
+            [part.cpu().long().reshape(self.values.shape) for part in events[:2]]
+            if isinstance(events, Events)
+            else None
+        )
 
     def _blocks(self, filters: int, width: int, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         for item, audio in enumerate(self.audio):
@@ -128,7 +144,7 @@ class _Problem:
                     yield scatter.densify(time - start, channel, values.double(), filters, width, len(part)), part
 
     def normal_equations(self, taps: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor, float]:
-        """``J'J``, ``J'r`` and ``r'r`` for the residual of ``taps``, and a column for each row of ``(Q, C, K)`` slopes."""
+        """``J'J``, ``J'r`` and ``r'r`` for the residual of ``taps``, with a column per row of ``(Q, C, K)`` slopes."""
         filters, width = taps.shape
         total = taps.new_zeros(len(slopes) * filters + 1, len(slopes) * filters + 1)
         for drive, audio in self._blocks(filters, width, max(_BLOCK // (5 * filters), 4 * width)):

@@ -16,7 +16,13 @@ _RANGE = 1e-7  # Frames further than this under the loudest need only be quiet.
 
 
 def invert_cochleagram(
-    layer: Cochleagram, features: Tensor, length: int | None = None, *, steps: int = 100, progress: bool = True, seed: int = 0
+    layer: Cochleagram,
+    features: Tensor,
+    length: int | None = None,
+    *,
+    steps: int = 100,
+    progress: bool = True,
+    seed: int = 0,
 ) -> Tensor:
     """Find ``(..., length)`` audio whose cochleagram is ``features``, ``(..., C, frames)``, under any compression.
 
@@ -42,13 +48,17 @@ def invert_cochleagram(
     steps, hop, count = checks.whole("steps", steps), layer.hop_length, features.size(-1)
     length = count * hop if length is None else checks.whole("length", length, 0)
     if -(-length // hop) != count:
-        raise ValueError(f"length={length} gives {-(-length // hop)} frames at a hop of {hop}, but features has {count}")
+        raise ValueError(
+            f"length={length} gives {-(-length // hop)} frames at a hop of {hop}, but features has {count}"
+        )
     if not features.isfinite().all():
         raise ValueError("features hold NaN or infinity")
     from tqdm.auto import tqdm
 
     with torch.inference_mode(False), torch.enable_grad():
-        plain = detached(Cochleagram(layer.bank, hop_length=hop, win_length=layer.win_length, compression=None, engine=layer.engine))
+        plain = detached(
+            Cochleagram(layer.bank, hop_length=hop, win_length=layer.win_length, compression=None, engine=layer.engine)
+        )
         rows = features.detach().cpu().double().reshape(math.prod(features.shape[:-2]), *features.shape[-2:])
         energies = _expanded(layer, rows).clamp(min=0)
         out = torch.zeros(len(rows), length, dtype=torch.promote_types(layer.bank.raw_gain.dtype, torch.float32))
@@ -66,7 +76,7 @@ def _expanded(layer: Cochleagram, features: Tensor) -> Tensor:
         return _before_pcen(layer.pcen, features)
     if layer.compression == "log":
         return (features.exp() - FLOOR).masked_fill(features < math.log(FLOOR) + 1e-5, 0)
-    return (features + FLOOR ** (1 / 3)) ** 3 - FLOOR if layer.compression == "power" else features
+    return FLOOR * ((features / FLOOR ** (1 / 3) + 1) ** 3 - 1) if layer.compression == "power" else features
 
 
 def _before_pcen(pcen: PCEN, features: Tensor) -> Tensor:
@@ -108,10 +118,14 @@ def _shaper(layer: Cochleagram, target: Tensor, length: int) -> Callable[[Tensor
     return shape
 
 
-def _search(layer: Cochleagram, target: Tensor, length: int, steps: int, seed: int, tick: Callable[[], object]) -> Tensor:
+def _search(
+    layer: Cochleagram, target: Tensor, length: int, steps: int, seed: int, tick: Callable[[], object]
+) -> Tensor:
     shape, wanted = _shaper(layer, target, length), torch.log(target + _RANGE)
     noise = torch.randn(length, generator=torch.Generator().manual_seed(seed)).to(target).requires_grad_()
-    optimiser = torch.optim.LBFGS([noise], max_iter=steps, max_eval=steps, history_size=10, line_search_fn="strong_wolfe")
+    optimiser = torch.optim.LBFGS(
+        [noise], max_iter=steps, max_eval=steps, history_size=10, line_search_fn="strong_wolfe"
+    )
 
     def loss() -> Tensor:
         noise.grad = None

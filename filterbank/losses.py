@@ -21,7 +21,9 @@ def check_pair(estimate: Tensor, target: Tensor) -> None:
     checks.signal("estimate", estimate)
     checks.signal("target", target)
     if estimate.shape != target.shape:
-        raise ValueError(f"estimate and target must have one shape, got {list(estimate.shape)} and {list(target.shape)}")
+        raise ValueError(
+            f"estimate and target must have one shape, got {list(estimate.shape)} and {list(target.shape)}"
+        )
 
 
 def _pair(estimate: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Pictures of banks, cochleagrams and events. Each function draws on ``ax``, or on a new figure, and returns the axes."""
+"""Pictures of banks, cochleagrams and events. Each draws on ``ax``, or on a new figure, and returns the axes."""
 
 from typing import Any
 
@@ -15,7 +15,9 @@ from .layers.cochleagram import Cochleagram
 
 __all__ = ["cochleagram", "events", "frequency_responses", "impulse_responses", "parameters"]
 
-_LABELS = dict(zip(QUANTITIES, ("Centre shift (Hz)", "Bandwidth (Hz)", "Order", "Gain (dB)", "Phase (rad)"), strict=True))
+_LABELS = dict(
+    zip(QUANTITIES, ("Centre shift (Hz)", "Bandwidth (Hz)", "Order", "Gain (dB)", "Phase (rad)"), strict=True)
+)
 _COLUMNS = 4000  # More frames than this are averaged down, since no screen shows them.
 
 
@@ -39,12 +41,16 @@ def _hz(rate: Any) -> np.ndarray:
     return scales.erb_rate_to_hz(torch.tensor(np.array(rate, np.float64))).numpy()
 
 
-def _erb_axis(ax: Axes, which: str, low: float, high: float, label: str = "Frequency (Hz)") -> None:
+def _erb_axis(ax: Axes, which: str, span: Any, label: str = "Frequency (Hz)") -> None:
+    low, high = span
     ax.set(**{f"{which}label": label})
+    ax.tick_params(labelsize="small")
     getattr(ax, f"set_{which}scale")("function", functions=(_rate, _hz))
     ax.set(**{f"{which}lim": (low, high)})
     ticks = [hz for hz in (100, 250, *(500 * 2**k for k in range(12))) if low <= hz <= high]
-    getattr(ax, f"{which}axis").set_major_locator(ticker.FixedLocator(ticks) if len(ticks) > 2 else ticker.MaxNLocator(5))
+    getattr(ax, f"{which}axis").set_major_locator(
+        ticker.FixedLocator(ticks) if len(ticks) > 2 else ticker.MaxNLocator(5)
+    )
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:
@@ -67,7 +73,9 @@ def _one_recording(audio: Tensor) -> None:
 def impulse_responses(bank: Gammatone, ax: Axes | None = None, *, most: int = 16) -> Axes:
     """Up to ``most`` filters' taps against time, each at its centre frequency and scaled to its own peak."""
     centres, taps = _numpy(check_bank(bank).center_freq), _numpy(bank.kernels())
-    shown = np.argsort(centres)[np.unique(np.linspace(0, len(centres) - 1, checks.whole("most", most)).round().astype(int))]
+    shown = np.argsort(centres)[
+        np.unique(np.linspace(0, len(centres) - 1, checks.whole("most", most)).round().astype(int))
+    ]
     ax, periods, colours = _axes(ax), _numpy(bank._per_sample()[5]), _colours(bank)
     rate = _rate(centres[shown])
     height, longest = 0.5 * max((rate[-1] - rate[0]) / max(len(shown) - 1, 1), 0.5), 0.0
@@ -76,7 +84,7 @@ def impulse_responses(bank: Gammatone, ax: Axes | None = None, *, most: int = 16
         ax.plot(time, _hz(level + height * wave), color=colours[c], linewidth=0.9)
         longest = max(longest, time[np.abs(wave) > 0.01].max(initial=time[0]))
     ax.set(xlabel="Time (s)", xlim=(0, longest))
-    _erb_axis(ax, "y", *_hz([rate[0] - 1.3 * height, rate[-1] + 1.3 * height]), "Centre frequency (Hz)")
+    _erb_axis(ax, "y", _hz([rate[0] - 1.3 * height, rate[-1] + 1.3 * height]), "Centre frequency (Hz)")
     return ax
 
 
@@ -90,17 +98,21 @@ def frequency_responses(bank: Gammatone, ax: Axes | None = None, *, range_db: fl
     for row, colour in zip(decibels, _colours(bank), strict=True):
         ax.plot(hz[kept], row, color=colour, linewidth=0.9)
     ax.set(ylabel="Response (dB)", ylim=(decibels.max() - checks.number("range_db", range_db, 0), decibels.max() + 3))
-    _erb_axis(ax, "x", 0, hz[-1])
+    _erb_axis(ax, "x", (0, hz[-1]))
     return ax
 
 
-def cochleagram(source: Gammatone | Cochleagram, audio: Tensor, ax: Axes | None = None, *, range_db: float = 70.0) -> Axes:
+def cochleagram(
+    source: Gammatone | Cochleagram, audio: Tensor, ax: Axes | None = None, *, range_db: float = 70.0
+) -> Axes:
     """The frame energies of ``(T,)`` audio in dB, before any compression, through a bank or with a layer's framing."""
     _one_recording(audio)
     given = source if isinstance(source, Cochleagram) else Cochleagram(source, compression=None)
     bank, hop = given.bank, given.hop_length
     with torch.no_grad():
-        energy = Cochleagram(bank, hop_length=hop, win_length=given.win_length, compression=None)(audio.to(bank.raw_gain.device))
+        energy = Cochleagram(bank, hop_length=hop, win_length=given.win_length, compression=None)(
+            audio.to(bank.raw_gain.device)
+        )
         group = -(-energy.size(1) // _COLUMNS)
         energy = torch.nn.functional.avg_pool1d(energy.float(), group, ceil_mode=True)
     centres = _numpy(bank.center_freq)
@@ -111,7 +123,7 @@ def cochleagram(source: Gammatone | Cochleagram, audio: Tensor, ax: Axes | None 
     mesh = ax.pcolormesh(times, edges, decibels, cmap="magma", vmin=low, vmax=top, rasterized=True)
     ax.figure.colorbar(mesh, ax=ax, label="Energy (dB)", pad=0.01)
     ax.set_xlabel("Time (s)")
-    _erb_axis(ax, "y", edges[0], edges[-1])
+    _erb_axis(ax, "y", edges[[0, -1]])
     return ax
 
 
@@ -126,15 +138,15 @@ def events(bank: Gammatone, events: Events, audio: Tensor | None = None, ax: Axe
     sizes = 0.5 + 30 * strength[real] / strength.max(initial=1e-300)
     onsets = _numpy(events.time)[real] / bank.sample_rate
     ax.scatter(onsets, centres[channel[real]], sizes, _colours(bank)[channel[real]], linewidths=0, rasterized=True)
-    low, high = _rate(edges[[0, -1]])
     if audio is not None:
         _one_recording(audio)
         wave, strip = _numpy(audio), ax.inset_axes((0, -0.26, 1, 0.24), sharex=ax)
         strip.plot(np.arange(len(wave)) / bank.sample_rate, wave, color="0.3", linewidth=0.5)
         strip.set(xlabel="Time (s)", xlim=(0, len(wave) / bank.sample_rate), yticks=[], ylabel="Audio")
+        strip.tick_params(labelsize="small")
         ax.tick_params(bottom=False, labelbottom=False)
     ax.set_xlabel("Time (s)", visible=audio is None)
-    _erb_axis(ax, "y", *_hz([low, high]), "Centre frequency (Hz)")
+    _erb_axis(ax, "y", edges[[0, -1]], "Centre frequency (Hz)")
     return ax
 
 
@@ -150,6 +162,6 @@ def parameters(before: Gammatone, after: Gammatone, quantity: str = "order", ax:
     ax.plot(x[0], y[0], "o", color="0.55", fillstyle="none", markersize=4, label="before")
     ax.plot(x[1], y[1], "o", color="C0", markersize=4, label="after")
     ax.set_ylabel(_LABELS[quantity])
-    ax.legend(frameon=False)
-    _erb_axis(ax, "x", 0, after.sample_rate / 2, "Centre frequency (Hz)")
+    ax.legend(fontsize="small", ncols=2, loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
+    _erb_axis(ax, "x", (0, after.sample_rate / 2), "Centre frequency (Hz)")
     return ax

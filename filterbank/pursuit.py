@@ -168,7 +168,9 @@ class _Search:
 
         onsets = len(self.residual) - self.margin
         residual = torch.from_numpy(self.residual)[None, None]
-        table = overlap_save.convolve(residual, self.atoms.taps.flip(1), self.margin, BLOCK * -(-onsets // BLOCK), False)[0]
+        table = overlap_save.convolve(
+            residual, self.atoms.taps.flip(1), self.margin, BLOCK * -(-onsets // BLOCK), False
+        )[0]
         table[:, onsets:] = 0
         return table.numpy()
 
@@ -176,7 +178,9 @@ class _Search:
         from .engines.compiled.pursuit import pursue
 
         atoms, rest = self.atoms, (part[self.taken :] for part in self.found)
-        taken = pursue(self.residual, table, atoms.array, atoms.ends, atoms.gram, atoms.support, self.target, _DROP, *rest)
+        taken = pursue(
+            self.residual, table, atoms.array, atoms.ends, atoms.gram, atoms.support, self.target, _DROP, *rest
+        )
         self.taken += taken
         self.done = taken == 0 or self.taken == self.count or self._error() <= self.target
 

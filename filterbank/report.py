@@ -82,9 +82,19 @@ def bank_html(bank: Gammatone) -> str:
 def _curves(history: list[dict[str, float]], best_step: int) -> str:
     figure, axes = _figure(2)
     score = next(key for key in history[0] if key.startswith("val_") and key != "val_loss")
-    for ax, key, label in ((axes[0], "train_loss", "training"), (axes[0], "val_loss", "validation"), (axes[1], score, "validation")):
+    for ax, key, label in (
+        (axes[0], "train_loss", "training"),
+        (axes[0], "val_loss", "validation"),
+        (axes[1], score, "validation"),
+    ):
         rows = [row for row in history if key in row]
-        ax.plot([row["step"] for row in rows], [row[key] for row in rows], ".-", color="C1" if "train" in key else "C0", label=label)
+        ax.plot(
+            [row["step"] for row in rows],
+            [row[key] for row in rows],
+            ".-",
+            color="C1" if "train" in key else "C0",
+            label=label,
+        )
         ax.set(xlabel="Step", ylabel=_NAMES.get(key.partition("_")[2], key))
     for ax in axes:
         ax.axvline(best_step, color="0.6", linestyle=":", label="best")
@@ -105,17 +115,29 @@ def _example(bank: Gammatone, example: Example) -> str:
     return note + players + _image(figure, "Cochleagram and events of a held-out stretch")
 
 
-def run_html(before: Gammatone, after: Gammatone, history: list[dict[str, float]], summary: dict[str, Any], example: Example | None) -> str:
+def run_html(
+    before: Gammatone,
+    after: Gammatone,
+    history: list[dict[str, float]],
+    summary: dict[str, Any],
+    example: Example | None,
+) -> str:
     keys = [key for key in _NAMES if f"val_{key}_after" in summary]
-    overall = _table(["Validation", "Before", "After"], ([_NAMES[k], summary[f"val_{k}_before"], summary[f"val_{k}_after"]] for k in keys))
+    overall = _table(
+        ["Validation", "Before", "After"],
+        ([_NAMES[k], summary[f"val_{k}_before"], summary[f"val_{k}_after"]] for k in keys),
+    )
     key, old = next(key for key in keys if key != "loss"), summary["val_files_before"]
-    rows = ([name, old.get(name, {}).get(key, ""), new.get(key, "")] for name, new in summary["val_files_after"].items())
+    rows = (
+        [name, old.get(name, {}).get(key, ""), new.get(key, "")] for name, new in summary["val_files_after"].items()
+    )
     figure, axes = _figure(3, 2)
     for ax, name in zip(axes, QUANTITIES, strict=False):
         plot.parameters(before, after, name, ax)
     axes[-1].remove()
+    step = summary["best_step"]
     sections = {
-        "Training": f"<p>The best bank is from step {summary['best_step']} of {summary['steps']}.</p>{overall}{_curves(history, summary['best_step'])}",
+        "Training": f"<p>The best bank is from step {step} of {summary['steps']}.</p>{overall}{_curves(history, step)}",
         "Listen": example and _example(after, example),
         "The bank": bank_html(after),
         "What moved": _image(figure, "Each quantity before and after training"),
@@ -123,5 +145,6 @@ def run_html(before: Gammatone, after: Gammatone, history: list[dict[str, float]
         "Skipped files": summary["skipped"] and _table(["Reason"], ([why] for why in summary["skipped"].values())),
     }
     body = "".join(f"<h2>{title}</h2>{content}" for title, content in sections.items() if content)
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>filterbank run</title><style>{_STYLE}</style>'
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    head += f"<title>filterbank run</title><style>{_STYLE}</style>"
     return f'<!doctype html><html lang="en"><head>{head}</head><body><h1>filterbank run</h1>{body}</body></html>'

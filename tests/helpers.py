@@ -20,7 +20,13 @@ def error(got, want):
 def uneven_bank(n_filters=5, sample_rate=8000, **settings):
     """A bank in which no two filters share a value, so that a mix-up shows."""
     spread = torch.linspace(0, 1, n_filters)
-    defaults = {"f_min": 300, "order": 2.3 + 3 * spread, "gain": 1.5 - 2.3 * spread, "phase": 0.3 + spread, "trainable": True}
+    defaults = {
+        "f_min": 300,
+        "order": 2.3 + 3 * spread,
+        "gain": 1.5 - 2.3 * spread,
+        "phase": 0.3 + spread,
+        "trainable": True,
+    }
     return Gammatone(sample_rate, n_filters, **defaults | settings)
 
 

@@ -22,7 +22,14 @@ def response(bank, hz):
     return (bank.kernels().detach() * turn).sum(1).abs()
 
 
-@given(st.floats(0.55, 15.9), st.floats(20, 3900), st.floats(20, 900), st.floats(-3, 3), st.booleans(), st.sampled_from([None, 8.0]))
+@given(
+    st.floats(0.55, 15.9),
+    st.floats(20, 3900),
+    st.floats(20, 900),
+    st.floats(-3, 3),
+    st.booleans(),
+    st.sampled_from([None, 8.0]),
+)
 def test_taps_follow_the_formula(order, centre, width, phase, carrier, own_clock):
     bank = Gammatone(
         8000, center_freq=centre, order=order, bandwidth=width, gain=-2, phase=phase, carrier=carrier, norm="none",
@@ -33,7 +40,9 @@ def test_taps_follow_the_formula(order, centre, width, phase, carrier, own_clock
     want = -2 * t ** (bank.order - 1) * torch.exp(-2 * math.pi * bank.bandwidth * t) * wave
     assert (bank.kernels(analytic=True)[0] - want).abs().max() <= 1e-9 * want.abs().max()
     assert torch.equal(bank.kernels(), bank.kernels(analytic=True).real)
-    assert [bank.order.item(), bank.center_freq.item(), bank.bandwidth.item()] == pytest.approx([order, centre, width], 1e-5)
+    assert [bank.order.item(), bank.center_freq.item(), bank.bandwidth.item()] == pytest.approx(
+        [order, centre, width], 1e-5
+    )
 
 
 @pytest.mark.parametrize(("centre", "order"), [(100, 4), (1000, 2), (5000, 6)])
@@ -108,7 +117,15 @@ def test_no_parameter_value_leaves_the_bounds(raw):
 
 
 def test_values_near_their_bounds_keep_a_gradient():
-    bank = Gammatone(16000, center_freq=[2, 7998], order=[0.501, 15.99], bandwidth=[0.101, 15900], phase=0.3, kernel_size=400, trainable=True)
+    bank = Gammatone(
+        16000,
+        center_freq=[2, 7998],
+        order=[0.501, 15.99],
+        bandwidth=[0.101, 15900],
+        phase=0.3,
+        kernel_size=400,
+        trainable=True,
+    )
     Analysis(bank)(torch.randn(900)).square().sum().backward()
     assert all(leaf.grad.isfinite().all() and (leaf.grad != 0).all() for leaf in bank.parameters())
 

@@ -24,7 +24,9 @@ def definition(bank, x, hop, win):
     taps = copy.deepcopy(bank).double().kernels(analytic=True).detach().numpy()
     y = signal.fftconvolve(np.pad(x.double().numpy(), (win, hop))[None], taps, axes=1)
     window = signal.get_window("hann", win)
-    return torch.tensor(np.stack([abs(y[:, (m + 1) * hop :][:, :win]) ** 2 @ window / window.sum() for m in range(count)], 1))
+    return torch.tensor(
+        np.stack([abs(y[:, (m + 1) * hop :][:, :win]) ** 2 @ window / window.sum() for m in range(count)], 1)
+    )
 
 
 def worst_db(got, want):
@@ -44,7 +46,9 @@ def test_the_references_are_the_definition(engine, hop, win):
 
 
 @pytest.mark.parametrize("order", [1.2, 1.7, 2.5, 4.0, 5.3, 6.6, 8.0])
-@pytest.mark.parametrize(("rate", "hop", "win"), [(8000, 80, 200), (16000, 37, 64), (22050, 300, 100), (48000, 480, 1200)])
+@pytest.mark.parametrize(
+    ("rate", "hop", "win"), [(8000, 80, 200), (16000, 37, 64), (22050, 300, 100), (48000, 480, 1200)]
+)
 def test_accuracy_on_speech(clips, order, rate, hop, win):
     x = torch.from_numpy(signal.resample_poly(clips[int(3 * order) % 6, :12000].numpy(), rate, 16000))
     bank = Gammatone(rate, 16, order=order, phase=0.4, trainable=True)
@@ -57,7 +61,14 @@ def test_accuracy_on_speech(clips, order, rate, hop, win):
     assert_matches_reference(logs, bank, "recursive", x, 1e-3, 1e-2, reference="fft")
 
 
-@given(st.floats(0.55, 15.5), st.floats(30, 3900), st.floats(15, 2000), st.sampled_from([None, 3, 40, 400]), st.integers(1, 200), st.integers(2, 300))
+@given(
+    st.floats(0.55, 15.5),
+    st.floats(30, 3900),
+    st.floats(15, 2000),
+    st.sampled_from([None, 3, 40, 400]),
+    st.integers(1, 200),
+    st.integers(2, 300),
+)
 def test_any_filter_is_right_or_falls_back(order, centre, width, taps, hop, win):
     bank = Gammatone(8000, center_freq=[centre, 1000], order=[order, 4], bandwidth=[width, 200], kernel_size=taps)
     x = torch.randn(1200, generator=torch.Generator().manual_seed(hop))
@@ -72,7 +83,15 @@ def test_only_the_filters_that_fit_badly_fall_back():
     assert_matches_reference(make, bank, "recursive", torch.randn(2, 900), 1e-3, 1e-2)
 
 
-@pytest.mark.parametrize("settings", [{"carrier": False, "trainable": ["order", "bandwidth"]}, {"samples_per_period": 9.0}, {"norm": "energy"}, {"trainable": ["center_freq"]}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"carrier": False, "trainable": ["order", "bandwidth"]},
+        {"samples_per_period": 9.0},
+        {"norm": "energy"},
+        {"trainable": ["center_freq"]},
+    ],
+)
 def test_other_kinds_of_bank(settings):
     make = lambda b, engine: Cochleagram(b, compression="power", engine=engine)  # noqa: E731
     assert_matches_reference(make, uneven_bank(**settings), "recursive", torch.randn(2, 900), 1e-3, 1e-2)
@@ -147,7 +166,11 @@ def test_pcen_is_its_formula_and_has_no_transient():
     assert steady.max() - steady.min() < 1e-6
 
 
-@given(st.lists(st.integers(0, 1200), max_size=6), st.sampled_from(["analysis", "analytic", "synthesis", "pcen", "sparse"]), st.booleans())
+@given(
+    st.lists(st.integers(0, 1200), max_size=6),
+    st.sampled_from(["analysis", "analytic", "synthesis", "pcen", "sparse"]),
+    st.booleans(),
+)
 def test_streaming_equals_the_whole(cuts, kind, grad):
     bank = uneven_bank()
     layer = {
@@ -203,7 +226,12 @@ def test_grad_mode_chooses_the_path_and_eval_does_not(mode):
     bank, x, saved = uneven_bank(), torch.randn(5, 400), []
     events = Events(torch.arange(5), torch.arange(5), x[:, 0])
     cochleagram = Cochleagram(bank)
-    for layer, args in ((Analysis(bank), [x]), (Synthesis(bank), [x]), (Synthesis(bank), [events, 300]), (cochleagram, [x])):
+    for layer, args in (
+        (Analysis(bank), [x]),
+        (Synthesis(bank), [x]),
+        (Synthesis(bank), [events, 300]),
+        (cochleagram, [x]),
+    ):
         saved.clear()
         with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
             with mode():
@@ -256,7 +284,9 @@ def test_dataloader_workers(threads):
     threads(2)
     layer, x = Cochleagram(uneven_bank()).requires_grad_(False), torch.randn(4, 900)
     want = layer(x)
-    loader = torch.utils.data.DataLoader(x, num_workers=2, collate_fn=lambda rows: layer(rows[0]), timeout=120, multiprocessing_context="fork")
+    loader = torch.utils.data.DataLoader(
+        x, num_workers=2, collate_fn=lambda rows: layer(rows[0]), timeout=120, multiprocessing_context="fork"
+    )
     assert error(torch.stack(list(loader)), want) < 1e-6
 
 
@@ -273,6 +303,8 @@ def test_narrow_vectors_and_no_writable_cache(tmp_path):
             torch.testing.assert_close(kind(bank, engine="auto")(x), kind(bank, engine="grouped")(x), atol=1e-5, rtol=5e-3)
         print(simd.LANES, fb.__file__)
     """
-    env = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"} | dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "home"))
+    env = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"} | dict.fromkeys(
+        ("HOME", "XDG_CACHE_HOME"), str(tmp_path / "home")
+    )
     assert python("-c", code, cwd=tmp_path, env=env | {"NUMBA_CPU_NAME": "generic"}).startswith(f"8 {tmp_path}")
     assert not list(tmp_path.rglob("*.nbi"))

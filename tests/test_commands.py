@@ -71,7 +71,9 @@ def test_silence_survives_encode_and_render(tmp_path):
 
 
 def test_nothing_is_clipped_without_a_word(tmp_path, capsys):
-    (tmp_path / "a.csv").write_text(f"time,channel,amplitude\n0,9,{3 / Gammatone(16000).kernels()[9].abs().max().item()}\n")
+    (tmp_path / "a.csv").write_text(
+        f"time,channel,amplitude\n0,9,{3 / Gammatone(16000).kernels()[9].abs().max().item()}\n"
+    )
     run("render", tmp_path / "a.csv", "--out", tmp_path / "a.wav")
     assert load_audio(tmp_path / "a.wav")[0].abs().max().item() == pytest.approx(3)
     assert "peaks at 3" in capsys.readouterr().out
@@ -79,7 +81,15 @@ def test_nothing_is_clipped_without_a_word(tmp_path, capsys):
     assert not (tmp_path / "a.flac").exists()
 
 
-@pytest.mark.parametrize(("command", "source", "out"), [("encode", SPEECH, "a.csv"), ("render", ROOT / "data/events/synthetic-clicks.csv", "a.wav"), ("plot", SPEECH, "a.png"), ("plot", ROOT / "tests/stored/bank-1.json", "a.png")])
+@pytest.mark.parametrize(
+    ("command", "source", "out"),
+    [
+        ("encode", SPEECH, "a.csv"),
+        ("render", ROOT / "data/events/synthetic-clicks.csv", "a.wav"),
+        ("plot", SPEECH, "a.png"),
+        ("plot", ROOT / "tests/stored/bank-1.json", "a.png"),
+    ],
+)
 def test_no_command_overwrites_unasked(tmp_path, capsys, command, source, out):
     (tmp_path / out).write_text("mine")
     assert "--overwrite" in refusal(capsys, command, source, "--out", tmp_path / out)

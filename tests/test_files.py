@@ -40,7 +40,11 @@ def test_every_format_loads_or_is_refused_in_one_line(real_data):
             assert row["file"] in str(refusal.value)
         else:
             samples, rate = load_audio(path)
-            assert (rate, samples.shape, samples.dtype) == (int(row["sample_rate"]), (int(row["frames"]),), torch.float32)
+            assert (rate, samples.shape, samples.dtype) == (
+                int(row["sample_rate"]),
+                (int(row["frames"]),),
+                torch.float32,
+            )
             want = torch.from_numpy(soundfile.read(path, always_2d=True)[0].mean(1))
             assert (samples - want).abs().max() <= 1e-6 * max(1, want.abs().max())
 
@@ -137,8 +141,12 @@ def mutated(data, edits):
     return bytes(data)
 
 
-TOKENS = st.sampled_from([b",", b";", b'"', b"\n", b"-", b".", b"e999", b"9" * 400, b"null", b"true", b"[", b"{}", b"NaN"])
-EDITS = st.lists(st.tuples(st.integers(0, 2000), st.integers(0, 6), st.binary(max_size=4) | TOKENS), min_size=1, max_size=3)
+TOKENS = st.sampled_from(
+    [b",", b";", b'"', b"\n", b"-", b".", b"e999", b"9" * 400, b"null", b"true", b"[", b"{}", b"NaN"]
+)
+EDITS = st.lists(
+    st.tuples(st.integers(0, 2000), st.integers(0, 6), st.binary(max_size=4) | TOKENS), min_size=1, max_size=3
+)
 
 
 @settings(max_examples=400)
@@ -157,15 +165,29 @@ def test_any_damage_gives_a_value_or_an_error_that_names_the_file(scratch, name,
         assert name in str(refusal)
 
 
-@given(st.lists(st.tuples(st.integers(-(10**4), 10**9), st.integers(0, 99), st.floats(width=32, allow_nan=False, allow_infinity=False))), st.integers(1, 192000), st.sampled_from([".csv", ".npz"]))
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(-(10**4), 10**9), st.integers(0, 99), st.floats(width=32, allow_nan=False, allow_infinity=False)
+        )
+    ),
+    st.integers(1, 192000),
+    st.sampled_from([".csv", ".npz"]),
+)
 def test_events_read_back_equal(scratch, rows, rate, suffix):
     columns = [[row[index] for row in sorted(rows)] for index in range(3)]
-    events = Events(*(torch.tensor(c, dtype=kind) for c, kind in zip(columns, (torch.long, torch.long, torch.float32), strict=True)))
+    events = Events(
+        *(torch.tensor(c, dtype=kind) for c, kind in zip(columns, (torch.long, torch.long, torch.float32), strict=True))
+    )
     save_events(scratch / f"a{suffix}", events, rate, length=5)
     assert [part.tolist() for part in load_events(scratch / f"a{suffix}", rate)] == columns
 
 
-@given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc", "Z", "Cf"]) | st.sampled_from("=+-@',\""), min_size=1))
+@given(
+    st.text(
+        st.characters(codec="utf-8", exclude_categories=["Cc", "Z", "Cf"]) | st.sampled_from("=+-@',\""), min_size=1
+    )
+)
 def test_labels_stay_text_and_read_back_equal(scratch, label):
     write_table(scratch / "a.csv", ["file", "label"], [["a.wav", label]])
     assert list(csv.reader((scratch / "a.csv").read_text("utf-8").split("\n")))[1][1][0] not in "=+-@"
@@ -217,7 +239,9 @@ def test_newer_damaged_and_pickled_files_are_refused(tmp_path):
     (tmp_path / "d.ckpt").write_bytes(whole.replace(weights, weights[::-1]))
     readers = {".json": Gammatone.load, ".npz": lambda path: load_events(path, 8000), ".ckpt": read_checkpoint}
     for path in tmp_path.iterdir():
-        with pytest.raises(ValueError, match=f"{path.name} " + ("has format version 2.*upgrade" if path.stem == "a" else ".*damaged")):
+        with pytest.raises(
+            ValueError, match=f"{path.name} " + ("has format version 2.*upgrade" if path.stem == "a" else ".*damaged")
+        ):
             readers[path.suffix](path)
 
 

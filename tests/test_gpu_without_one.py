@@ -53,18 +53,54 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
     assert parts[last, 0, 0].item() == pytest.approx(float(out[last] @ x[last]), rel=1e-4)
 
     for size, fits in ((120, True), (9, False)):
-        table, framing = uneven_bank(1, f_min=3000, kernel_size=size)._table("grouped").detach(), blockwise.Framing(size, 1, 1, 1, count)
+        table, framing = (
+            uneven_bank(1, f_min=3000, kernel_size=size)._table("grouped").detach(),
+            blockwise.Framing(size, 1, 1, 1, count),
+        )
         coefficients, filters, window = frames._prepare(alone, table, framing)
         shape = items, 1, length, 1, 1, 1, count
         out[last] = 0
         if fits:
             one_program(last, cascade.energy, items, out, out, x, table, coefficients, window, *shape, count, 16, 0, 0)
             back, scratch = sparse("back", items, length), sparse("scratch", items, 2**15 // 2**4)
-            one_program(0, cascade.input_gradient, last, back, out, x, table, coefficients, window, scratch, 0, *shape, 256, items, 16)
+            one_program(
+                0,
+                cascade.input_gradient,
+                last,
+                back,
+                out,
+                x,
+                table,
+                coefficients,
+                window,
+                scratch,
+                0,
+                *shape,
+                256,
+                items,
+                16,
+            )
             assert error(back[last], blockwise.input_gradient(out[last:, None], alone, table, framing, False)[0]) < 1e-3
         else:
             for tile in (2 * last, 2 * last + 1):
-                one_program(tile, misfits.direct, 2 * items, out, out, x, filters, coefficients, window, items, 1, size, *shape[2:], 0, 0, False)
+                one_program(
+                    tile,
+                    misfits.direct,
+                    2 * items,
+                    out,
+                    out,
+                    x,
+                    filters,
+                    coefficients,
+                    window,
+                    items,
+                    1,
+                    size,
+                    *shape[2:],
+                    0,
+                    0,
+                    False,
+                )
         assert error(out[last], blockwise.energy(alone, table, framing, False, False)[0][0, 0]) < 1e-3
 
 
@@ -73,7 +109,12 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
 def test_the_torch_paths_on_fake_cuda_tensors(engine):
     """A tensor left on the CPU raises here, and so does reading a value, which would stall a real device."""
     bank = uneven_bank(24, trainable=False)
-    layers = Analysis(bank, engine=engine, analytic=True, mode="full"), InverseAnalysis(bank), Synthesis(bank, engine=engine), Cochleagram(bank, engine=engine)
+    layers = (
+        Analysis(bank, engine=engine, analytic=True, mode="full"),
+        InverseAnalysis(bank),
+        Synthesis(bank, engine=engine),
+        Cochleagram(bank, engine=engine),
+    )
     with FakeTensorMode(), torch.no_grad():
         on_gpu = lambda *shape, dtype=torch.float32: torch.empty(shape, dtype=dtype, device="cuda")  # noqa: E731
         for part in torch.nn.ModuleList(layers).modules():

@@ -6,7 +6,18 @@ from helpers import error, uneven_bank
 from scipy import signal
 
 from experiments.inverse import frame_error_db, identification_trial
-from filterbank import Analysis, Cochleagram, Events, Gammatone, InverseAnalysis, Synthesis, identify, inversion, invert_cochleagram, losses
+from filterbank import (
+    Analysis,
+    Cochleagram,
+    Events,
+    Gammatone,
+    InverseAnalysis,
+    Synthesis,
+    identify,
+    inversion,
+    invert_cochleagram,
+    losses,
+)
 from filterbank.bank import QUANTITIES
 
 
@@ -42,7 +53,9 @@ def test_frame_bounds_and_thin_coverage():
     low, high = InverseAnalysis(bank).frame_bounds()
     gains = Analysis(bank, mode="full")(x).square().sum((1, 2)) / x.square().sum(1)
     assert 0 < low <= gains.min() <= gains.max() <= high
-    assert InverseAnalysis(Gammatone(8000, center_freq=2000, kernel_size=1, phase=1, gain=3, norm="energy")).frame_bounds() == pytest.approx((9, 9))
+    assert InverseAnalysis(
+        Gammatone(8000, center_freq=2000, kernel_size=1, phase=1, gain=3, norm="energy")
+    ).frame_bounds() == pytest.approx((9, 9))
     with pytest.warns(UserWarning, match="too thin to invert well: near 8000 Hz"):
         InverseAnalysis(Gammatone(16000, 8, f_max=300))
     with pytest.raises(ValueError, match='mode="full"'):
@@ -61,7 +74,13 @@ def test_inverting_the_six_clips(clips, index):
 @pytest.mark.parametrize("compression", ["pcen", "log", "power"])
 def test_each_compression_is_undone(compression):
     layer, x = Cochleagram(uneven_bank(), compression=compression), torch.randn(2, 4000) * torch.logspace(-3, 0, 4000)
-    assert error(inversion._expanded(layer, layer(x).detach().double()).log(), Cochleagram(layer.bank, compression=None)(x).log()) < 1e-3
+    assert (
+        error(
+            inversion._expanded(layer, layer(x).detach().double()).log(),
+            Cochleagram(layer.bank, compression=None)(x).log(),
+        )
+        < 1e-3
+    )
     assert not invert_cochleagram(layer, layer(0 * x), length=4000).any()
     with pytest.raises(ValueError, match="gives 2 frames"):
         invert_cochleagram(layer, layer(x), length=100)
@@ -79,7 +98,9 @@ def test_identify_reaches_the_noise_floor_and_its_errors_are_honest():
 def test_identify_takes_dense_batches_and_moves_only_what_trains(monkeypatch):
     monkeypatch.setattr("filterbank.identification._BLOCK", 1)
     truth = uneven_bank(bandwidth=150.0)
-    start = uneven_bank(bandwidth=150.0, order=4.0, gain=1.0, kernel_size=truth.kernel_size, trainable=("gain", "order"))
+    start = uneven_bank(
+        bandwidth=150.0, order=4.0, gain=1.0, kernel_size=truth.kernel_size, trainable=("gain", "order")
+    )
     drive = (torch.rand(2, 5, 3000) < 0.01).float()
     found, report = identify(start, drive, Synthesis(truth)(drive))
     assert report.converged

@@ -31,7 +31,9 @@ def test_fft_equals_the_reference_at_any_size(batch, filters, length, taps, anal
     analysis = lambda b, engine: Analysis(b, mode="full", analytic=analytic, engine=engine)  # noqa: E731
     assert_matches_reference(analysis, bank, "fft", torch.randn(batch, length), 1e-5, 1e-4)
     if length > 50:  # Sooner, the output is only the filters' faint onset.
-        assert_matches_reference(lambda b, e: Synthesis(b, engine=e), bank, "fft", torch.randn(batch, filters, length), 1e-5, 1e-4)
+        assert_matches_reference(
+            lambda b, e: Synthesis(b, engine=e), bank, "fft", torch.randn(batch, filters, length), 1e-5, 1e-4
+        )
 
 
 @pytest.mark.parametrize("tile", [1, 2**13, 2**30])
@@ -45,7 +47,9 @@ def test_every_tiling_of_the_plain_fft_agrees(monkeypatch, tile):
 @pytest.mark.parametrize("engine", ["masked", "grouped", "fft"])
 @pytest.mark.parametrize("case", ["real", "analytic", "dense", "events", "cochleagram", "inverse", "own clock"])
 def test_gradcheck_in_inputs_and_parameters(engine, case):
-    bank = uneven_bank(2, kernel_size=12, f_min=1500, f_max=3000, samples_per_period=5.0 if case == "own clock" else None)
+    bank = uneven_bank(
+        2, kernel_size=12, f_min=1500, f_max=3000, samples_per_period=5.0 if case == "own clock" else None
+    )
     layer = {
         "analytic": Analysis(bank, analytic=True, mode="full", engine=engine),
         "dense": Synthesis(bank, engine=engine),
@@ -90,7 +94,9 @@ def test_low_filters_decay_and_have_unit_gain(engine, centre, rate):
     with torch.no_grad():
         out = Analysis(bank, mode="full", engine=engine)(torch.ones(1))[0].double()
     assert out[-50:].abs().max() < 1e-5 * out.abs().max()
-    assert (out * torch.exp(-2j * torch.pi * centre / rate * torch.arange(len(out)))).sum().abs() == pytest.approx(1, 1e-3)
+    assert (out * torch.exp(-2j * torch.pi * centre / rate * torch.arange(len(out)))).sum().abs() == pytest.approx(
+        1, 1e-3
+    )
 
 
 def test_full_mode_keeps_the_whole_tail():
@@ -136,7 +142,11 @@ def test_bad_input_names_the_value_and_the_rule():
         (lambda: Synthesis(bank)(Events(one, 5 * one, one.float()), length=9), ValueError, "holds 5.* channels 0 to 4"),
         (lambda: Synthesis(bank)(Events(one, -one, one.float()), length=9), ValueError, "holds -1"),
         (lambda: Synthesis(bank)(Events(one.float(), one, one.float()), length=9), TypeError, "samples, not seconds"),
-        (lambda: Synthesis(bank)(Events(one, one, torch.ones(2)), length=9), ValueError, r"one shape.*\[1\], \[1\] and \[2\]"),
+        (
+            lambda: Synthesis(bank)(Events(one, one, torch.ones(2)), length=9),
+            ValueError,
+            r"one shape.*\[1\], \[1\] and \[2\]",
+        ),
         (lambda: Synthesis(bank)(Events(one, one, one.float())), ValueError, "need length="),
     ]:
         with pytest.raises(kind, match=message):

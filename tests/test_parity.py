@@ -107,7 +107,9 @@ def test_cochleagram(engine, hop, win):
 )
 def test_fused_cochleagram(hop, win, settings):
     x = torch.randn((3, 9001) if CUDA else (1, 131), device=DEVICE)
-    assert_matches_reference(frames(hop_length=hop, win_length=win), uneven_bank(3, **settings), "triton", x, 1e-3, 1e-2)
+    assert_matches_reference(
+        frames(hop_length=hop, win_length=win), uneven_bank(3, **settings), "triton", x, 1e-3, 1e-2
+    )
 
 
 @needs_triton
@@ -152,7 +154,9 @@ def test_streams(engine):
 
 
 @on_gpu
-@pytest.mark.parametrize(("rate", "order"), [(16000, 4.0), (8000, 1.2), (48000, 1.2), (48000, 2.6), (48000, 8.0), (16000, 13.0)])
+@pytest.mark.parametrize(
+    ("rate", "order"), [(16000, 4.0), (8000, 1.2), (48000, 1.2), (48000, 2.6), (48000, 8.0), (16000, 13.0)]
+)
 def test_frames_over_80_db_on_the_gpu(rate, order):
     """Bursts of steeply falling spectrum between silences leave most frames far under the loudest."""
     noise = torch.fft.irfft(torch.fft.rfft(torch.randn(2, rate)) / (1 + (torch.arange(rate // 2 + 1) / 150) ** 2))

@@ -49,12 +49,16 @@ def test_each_plot_draws_on_its_axes_in_units_and_by_erb(filters):
         assert ax.has_data()
         assert (ax.get_xlabel()[-len(x_unit) :], ax.get_ylabel()[-len(y_unit) :]) == (x_unit, y_unit)
         frequency = ax.xaxis if x_unit == "(Hz)" else ax.yaxis
-        assert np.diff(frequency.get_transform().transform(scales.erb_space(100, 3000, 4).numpy()), 2) == pytest.approx(0, abs=1e-9)
+        assert np.diff(frequency.get_transform().transform(scales.erb_space(100, 3000, 4).numpy()), 2) == pytest.approx(
+            0, abs=1e-9
+        )
 
 
 def test_a_tone_shows_at_its_frequency_and_level_whatever_the_filters_order():
     bank, tone = Gammatone(8000, center_freq=[3000, 200, 1000]), 0.1 * torch.sin(torch.arange(4000) * torch.pi / 15)
-    mesh = plot.cochleagram(Gammatone(8000, center_freq=[3000, 8000 / 30, 1000]), tone, Figure().subplots()).collections[0]
+    mesh = plot.cochleagram(
+        Gammatone(8000, center_freq=[3000, 8000 / 30, 1000]), tone, Figure().subplots()
+    ).collections[0]
     assert mesh.get_array()[:, -1].argmax() == 0
     assert mesh.get_array()[0, -1] == pytest.approx(-20, abs=0.1)
     page = Page(bank._repr_html_())
@@ -65,7 +69,9 @@ def test_a_tone_shows_at_its_frequency_and_level_whatever_the_filters_order():
 def test_the_report_is_whole_and_names_stay_text(tmp_path):
     write_noise(tmp_path / "data/<i>a&b.wav", 1)
     (tmp_path / "data/<b>.wav").write_text("broken")
-    page = Page((fit(tmp_path, "--data.path", tmp_path / "data", *SMALL, "--trainer.max_steps", 2) / "report.html").read_text())
+    page = Page(
+        (fit(tmp_path, "--data.path", tmp_path / "data", *SMALL, "--trainer.max_steps", 2) / "report.html").read_text()
+    )
     assert not {"i", "b", "script", "link"} & set(dict(page.tags))
     assert str(tmp_path / "data/<i>a&b.wav") in page.text
     assert all(attrs["src"].startswith("data:") for _, attrs in page.tags if "src" in attrs)
@@ -82,7 +88,9 @@ def test_notebooks_run(path, monkeypatch):
     assert "ename" not in str(book.metadata.get("widgets"))  # A slider's callback fails without stopping its cell.
 
 
-@pytest.mark.parametrize("path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
+)
 def test_the_manuals_examples_run_and_its_links_lead_somewhere(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").symlink_to(ROOT / "data")

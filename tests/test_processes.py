@@ -34,18 +34,31 @@ def assert_same(got, want, tolerance=0.0):
 
 
 def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus):
-    plateau = "--lr_scheduler", "ReduceLROnPlateau", "--lr_scheduler.monitor", "val_loss", "--lr_scheduler.patience", 0, "--lr_scheduler.factor", 0.9
+    plateau = (
+        "--lr_scheduler",
+        "ReduceLROnPlateau",
+        "--lr_scheduler.monitor",
+        "val_loss",
+        "--lr_scheduler.patience",
+        0,
+        "--lr_scheduler.factor",
+        0.9,
+    )
     flags = ["--data.path", corpus, *SMALL, *plateau, "--run.patience", "null", "--trainer.max_epochs", 24]
     want = state(fit(tmp_path / "unbroken", *flags))
     flags += ["--trainer.default_root_dir", tmp_path, "--trainer.accelerator", "cpu", "--data.num_workers", 1]
-    for number, (how, rows, delay) in enumerate([(signal.SIGKILL, 0, 0), (signal.SIGINT, 4, 0.03), (signal.SIGTERM, 7, 0.01), (signal.SIGKILL, 10, 0)], 1):
+    for number, (how, rows, delay) in enumerate(
+        [(signal.SIGKILL, 0, 0), (signal.SIGINT, 4, 0.03), (signal.SIGTERM, 7, 0.01), (signal.SIGKILL, 10, 0)], 1
+    ):
         run = tmp_path / f"run-{number:03d}"
         with (tmp_path / "log").open("w") as log:
             process = subprocess.Popen(
                 [sys.executable, "-m", "filterbank", "fit", *map(str, flags)], stdout=log, stderr=log, env=ENV,
                 start_new_session=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
             )  # fmt: skip
-        while not (run / "checkpoints/last.ckpt").exists() or len((run / "metrics.csv").read_text().splitlines()) < rows:
+        while (
+            not (run / "checkpoints/last.ckpt").exists() or len((run / "metrics.csv").read_text().splitlines()) < rows
+        ):
             assert process.poll() is None, (tmp_path / "log").read_text()
             time.sleep(0.005)
         time.sleep(delay)
@@ -71,10 +84,12 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, corpus, capsys, 
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", filling)
-        assert "No space left" in refusal(capsys, "fit", "--data.path", corpus, *SMALL, "--trainer.default_root_dir", tmp_path)
+        assert "No space left" in refusal(
+            capsys, "fit", "--data.path", corpus, *SMALL, "--trainer.default_root_dir", tmp_path
+        )
     assert sorted(path.name for path in (tmp_path / "run-001/checkpoints").iterdir()) == ["best.ckpt", "last.ckpt"]
     run = fit(tmp_path, "--ckpt_path", tmp_path / "run-001/checkpoints/last.ckpt", "--trainer.max_epochs", 4)
-    assert json.loads((run / "summary.json").read_text())["steps"] == 16
+    assert_same(state(run), state(fit(tmp_path, "--data.path", corpus, *SMALL, "--trainer.max_epochs", 4)))
 
 
 class Meddler(Callback):
@@ -92,15 +107,69 @@ class Meddler(Callback):
 def test_two_ranks_match_one_process_and_resume(tmp_path, corpus, task):
     schedule = {"class_path": "FreezeSchedule", "init_args": {"unfreeze": {"center_freq": 1}}}
     if task == "fit":  # Odd counts, so that training and validation both pad.
-        flags = ["--data", "SyntheticEvents", "--data.n_train", 13, "--data.n_val", 3, "--data.hidden", '{"order": [3, 5, 2, 6]}', "--model.loss", "cochleagram"]
+        flags = [
+            "--data",
+            "SyntheticEvents",
+            "--data.n_train",
+            13,
+            "--data.n_val",
+            3,
+            "--data.hidden",
+            '{"order": [3, 5, 2, 6]}',
+            "--model.loss",
+            "cochleagram",
+        ]
     else:
-        flags = ["--model", "Classify", "--data", "LabelledFolder", "--data.path", corpus, "--data.label_pattern", r"(\d)", "--data.val_fraction", 0.3, "--optimizer", "SGD"]
+        flags = [
+            "--model",
+            "Classify",
+            "--data",
+            "LabelledFolder",
+            "--data.path",
+            corpus,
+            "--data.label_pattern",
+            r"(\d)",
+            "--data.val_fraction",
+            0.3,
+            "--optimizer",
+            "SGD",
+        ]
     flags += ["--model.n_filters", 4, "--model.f_min", 400, "--model.trainable", "[order,gain]"]
     flags += ["--trainer.callbacks", json.dumps([schedule, {"class_path": "test_processes.Meddler"}])]
     alone = fit(tmp_path / "one", *flags, "--data.batch_size", 4, "--trainer.max_epochs", 3)
-    flags += ["--data.batch_size", 2, "--trainer.devices", 2, "--trainer.strategy", "ddp", "--trainer.accelerator", "cpu"]
-    python("-m", "filterbank", "fit", *flags, "--trainer.default_root_dir", tmp_path, "--trainer.max_epochs", 2, env=ENV, timeout=300)
-    python("-m", "filterbank", "fit", "--ckpt_path", tmp_path / "run-001/checkpoints/last.ckpt", "--trainer.max_epochs", 3, env=ENV, timeout=300)
+    flags += [
+        "--data.batch_size",
+        2,
+        "--trainer.devices",
+        2,
+        "--trainer.strategy",
+        "ddp",
+        "--trainer.accelerator",
+        "cpu",
+    ]
+    python(
+        "-m",
+        "filterbank",
+        "fit",
+        *flags,
+        "--trainer.default_root_dir",
+        tmp_path,
+        "--trainer.max_epochs",
+        2,
+        env=ENV,
+        timeout=300,
+    )
+    python(
+        "-m",
+        "filterbank",
+        "fit",
+        "--ckpt_path",
+        tmp_path / "run-001/checkpoints/last.ckpt",
+        "--trainer.max_epochs",
+        3,
+        env=ENV,
+        timeout=300,
+    )
     assert [path.name for path in sorted(tmp_path.glob("run-*"))] == ["run-001", "run-002"]
     assert_same(*(torch.load(tmp_path / f"rank-{rank}.pt") for rank in (0, 1)))
     assert_same(state(tmp_path / "run-002"), state(alone), 1e-4)
@@ -124,8 +193,23 @@ def test_installed_outside_the_checkout(tmp_path, corpus, source):
         target = f"git+{project.as_uri()}"
     venv.create(home, symlinks=True)
     (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    run = lambda *args: subprocess.run(list(map(str, args)), cwd=home, check=True, capture_output=True, text=True).stdout  # noqa: E731
-    run(home / "bin/python", "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", target)
+
+    def run(*args):
+        return subprocess.run(list(map(str, args)), cwd=home, check=True, capture_output=True, text=True).stdout
+
+    run(
+        home / "bin/python",
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--ignore-installed",
+        target,
+    )
     assert run(home / "bin/python", "-c", "import filterbank; print(filterbank.__file__)").startswith(str(home))
-    assert "Validation SNR" in run(home / "bin/filterbank", "fit", "--data.path", corpus, *SMALL, "--trainer.max_steps", 2)
+    assert "Validation SNR" in run(
+        home / "bin/filterbank", "fit", "--data.path", corpus, *SMALL, "--trainer.max_steps", 2
+    )
     assert (home / "runs/run-001/report.html").exists()

@@ -53,7 +53,9 @@ def test_refit_is_least_squares():
 @pytest.mark.parametrize("target", [10, 70])
 def test_it_stops_at_the_target_snr(target):
     bank, noise = Gammatone(8000, 24), torch.randn(2, 300) * torch.hann_window(300)
-    audio = Analysis(Gammatone(8000, center_freq=1500), mode="full")(noise)[:, 0].detach() * torch.tensor([[1e-4], [1e4]])
+    audio = Analysis(Gammatone(8000, center_freq=1500), mode="full")(noise)[:, 0].detach() * torch.tensor(
+        [[1e-4], [1e4]]
+    )
     events = matching_pursuit(bank, audio, n_events=20000, snr_db=target)
     assert achieved(bank, events, audio).tolist() == pytest.approx([target + 0.1] * 2, abs=0.11)
 
@@ -80,7 +82,13 @@ def test_pieces_of_a_long_recording_join_up(monkeypatch):
     assert achieved(bank, pursuit.pursue_long(bank, audio, 4000), audio) > whole - 0.1
 
 
-LOSSES = [losses.p_norm, lambda a, b: losses.p_norm(a, b, 7.5, "sum"), losses.si_sdr, losses.snr, losses.multi_resolution_stft]
+LOSSES = [
+    losses.p_norm,
+    lambda a, b: losses.p_norm(a, b, 7.5, "sum"),
+    losses.si_sdr,
+    losses.snr,
+    losses.multi_resolution_stft,
+]
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -45,7 +45,16 @@ def test_a_run_leaves_its_results_and_says_so(tmp_path, capsys):
     again = fit(tmp_path, "--config", run / "config.yaml")
     assert again != run
     assert summary(again) == result
-    scored = fit(tmp_path, "--bank", run / "bank.json", "--data.path", ROOT / "data/speech", "--data.segment_seconds", 0.5, command="validate")
+    scored = fit(
+        tmp_path,
+        "--bank",
+        run / "bank.json",
+        "--data.path",
+        ROOT / "data/speech",
+        "--data.segment_seconds",
+        0.5,
+        command="validate",
+    )
     assert summary(scored)["val_snr_db"] == pytest.approx(result["val_snr_db_after"], abs=1e-3)
 
 
@@ -58,14 +67,29 @@ def test_training_on_speech_gains_on_the_six_clips(tmp_path, clips):
 @pytest.mark.parametrize(("name", "flags"), [("recovery", []), ("original", ["--trainer.max_epochs", 16])])
 def test_the_configs_recover_hidden_gains_and_orders(tmp_path, name, flags):
     config = ROOT / "experiments" / f"{name}.yaml"
-    bank, hidden = Gammatone.load(fit(tmp_path, "--config", config, *flags) / "bank.json"), yaml.safe_load(config.read_text())["data"]["init_args"]["hidden"]
+    bank, hidden = (
+        Gammatone.load(fit(tmp_path, "--config", config, *flags) / "bank.json"),
+        yaml.safe_load(config.read_text())["data"]["init_args"]["hidden"],
+    )
     assert bank.gain.tolist() == pytest.approx(hidden["gain"], rel=0.01)
     assert bank.order.tolist() == pytest.approx(hidden["order"], abs=0.05)
 
 
 def test_a_centre_moves_under_the_default_optimiser(tmp_path):
     data = struck(tmp_path, Gammatone(8000, center_freq=1100, norm="energy", bandwidth=135))
-    run = fit(tmp_path, "--data.path", data, "--model.center_freq", [1000], "--model.bandwidth", 135, "--model.trainable", "[center_freq]", "--run.patience", 3)
+    run = fit(
+        tmp_path,
+        "--data.path",
+        data,
+        "--model.center_freq",
+        [1000],
+        "--model.bandwidth",
+        135,
+        "--model.trainable",
+        "[center_freq]",
+        "--run.patience",
+        3,
+    )
     assert Gammatone.load(run / "bank.json").center_freq.item() == pytest.approx(1100, rel=0.01)
     assert summary(run)["stopped_early"]
     assert summary(run)["best_step"] < summary(run)["steps"]
@@ -85,7 +109,18 @@ def test_each_loss_trains_on_awkward_files(tmp_path, corpus, loss):
     save_audio(data / "one sample.wav", torch.ones(1), 8000)
     write_noise(data / "integer scale.wav", scale=9000)
     (data / "take 1.csv").write_text("time,channel\n0.01,2\n")
-    run = fit(tmp_path, "--data.path", data, "--data.val_path", corpus, *SMALL, "--model.loss", loss, "--trainer.max_epochs", 1)
+    run = fit(
+        tmp_path,
+        "--data.path",
+        data,
+        "--data.val_path",
+        corpus,
+        *SMALL,
+        "--model.loss",
+        loss,
+        "--trainer.max_epochs",
+        1,
+    )
     assert all(value.isfinite().all() for value in weights(run).values())
     assert (weights(run)["bank.raw_order"] != Gammatone(8000, 4).raw_order).all()
 
@@ -103,27 +138,59 @@ def test_segments_carry_their_events_and_validation_is_held_out(tmp_path):
 
 def test_settings_outlast_the_checkpoint_and_flags_are_never_overridden(tmp_path, corpus, capsys):
     flags = "--model.sample_rate", 11025, "--model.n_filters", 2, "--model.f_min", 100, "--model.f_max", 4000
-    run = fit(tmp_path, "--data.path", corpus, *flags, "--model.trainable", "[order]", "--optimizer.lr", "1e-3", "--trainer.max_steps", 1)
+    run = fit(
+        tmp_path,
+        "--data.path",
+        corpus,
+        *flags,
+        "--model.trainable",
+        "[order]",
+        "--optimizer.lr",
+        "1e-3",
+        "--trainer.max_steps",
+        1,
+    )
     assert Gammatone.load(run / "bank.json").center_freq.tolist() == pytest.approx([100, 4000])
     last = run / "checkpoints/last.ckpt"
     assert torch.load(last, weights_only=True)["optimizer_states"][0]["param_groups"][0]["lr"] == 0.001
     plain = summary(fit(tmp_path, "--ckpt_path", last, command="test"))
     assert plain["sample_rate"] == 11025
-    assert summary(fit(tmp_path, "--ckpt_path", last, "--model.events_per_second", 10, command="test"))["test_snr_db"] < plain["test_snr_db"]
-    for flag, value in (("--model.sample_rate", 16000), ("--model.order", 3), ("--optimizer.lr", 0.5), ("--lr_scheduler", "ConstantLR")):
+    assert (
+        summary(fit(tmp_path, "--ckpt_path", last, "--model.events_per_second", 10, command="test"))["test_snr_db"]
+        < plain["test_snr_db"]
+    )
+    for flag, value in (
+        ("--model.sample_rate", 16000),
+        ("--model.order", 3),
+        ("--optimizer.lr", 0.5),
+        ("--lr_scheduler", "ConstantLR"),
+    ):
         assert f"{flag} is" in refusal(capsys, "fit", "--ckpt_path", last, flag, value)
     made = fit(tmp_path, "--ckpt_path", last, command="predict") / "predictions"
     assert [io.load_audio(path)[1] for path in made.iterdir()] == [11025] * 5
 
 
 def test_schedules_rates_and_weight_decay(tmp_path, corpus):
-    schedule = {"class_path": "filterbank.training.FreezeSchedule", "init_args": {"unfreeze": {"phase": 1}, "freeze": {"order": 1}}}
-    flags = "--trainer.callbacks", json.dumps([schedule]), "--model.learning_rates", '{"bandwidth": 1e-7}', "--optimizer.weight_decay", 0.1
+    schedule = {
+        "class_path": "filterbank.training.FreezeSchedule",
+        "init_args": {"unfreeze": {"phase": 1}, "freeze": {"order": 1}},
+    }
+    flags = (
+        "--trainer.callbacks",
+        json.dumps([schedule]),
+        "--model.learning_rates",
+        '{"bandwidth": 1e-7}',
+        "--optimizer.weight_decay",
+        0.1,
+    )
     first = fit(tmp_path, "--data.path", corpus, *SMALL, *flags, "--trainer.max_epochs", 1)
     second = fit(tmp_path, "--ckpt_path", first / "checkpoints/last.ckpt", "--trainer.max_epochs", 2)
     states = [weights(first), weights(second)]
     start = {f"bank.{key}": value for key, value in Gammatone(8000, 4, f_min=400).state_dict().items()}
-    moved = [{n for n in ("phase", "order", "bandwidth") if (a[f"bank.raw_{n}"] - b[f"bank.raw_{n}"]).abs().max() > 1e-4} for a, b in zip([start, *states], states, strict=False)]
+    moved = [
+        {n for n in ("phase", "order", "bandwidth") if (a[f"bank.raw_{n}"] - b[f"bank.raw_{n}"]).abs().max() > 1e-4}
+        for a, b in zip([start, *states], states, strict=False)
+    ]
     assert moved == [{"order"}, {"phase"}]
     groups = torch.load(second / "checkpoints/last.ckpt", weights_only=True)["optimizer_states"][0]["param_groups"]
     assert [group["name"] for group in groups if group["weight_decay"]] == ["gain"]
@@ -152,7 +219,14 @@ def test_mistakes_end_in_one_line(tmp_path, corpus, capsys, flags, words):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("text", "word"), [("model:\n  init_args:\n    oder: 3\n", "oder"), ("trainer:\n  max_steps: lots\n", "max_steps"), ("run: {}\nrun: {}\n", "line 2")])
+@pytest.mark.parametrize(
+    ("text", "word"),
+    [
+        ("model:\n  init_args:\n    oder: 3\n", "oder"),
+        ("trainer:\n  max_steps: lots\n", "max_steps"),
+        ("run: {}\nrun: {}\n", "line 2"),
+    ],
+)
 def test_mistakes_in_a_config_are_named(tmp_path, corpus, capsys, text, word):
     (tmp_path / "mine.yaml").write_text(text, "utf-16")
     assert word in refusal(capsys, "fit", "--config", tmp_path / "mine.yaml", "--data.path", corpus)
@@ -167,15 +241,29 @@ def test_unreadable_files_are_named_counted_or_refused(tmp_path, corpus, capsys)
     assert sorted(summary(run)["skipped"]) == [str(data / "broken.wav"), str(data / "nan.wav")]
     assert (printed.err.count("broken.wav"), printed.err.count("nan.wav")) == (1, 1)
     assert "Skipped 2 unreadable files" in printed.out
-    assert "broken.wav" in refusal(capsys, "fit", *flags, "--data.strict", "true", "--trainer.default_root_dir", tmp_path)
+    assert "broken.wav" in refusal(
+        capsys, "fit", *flags, "--data.strict", "true", "--trainer.default_root_dir", tmp_path
+    )
 
 
-@pytest.mark.parametrize(("row", "words"), [("0.01,4", "counted from 1"), ("150,0", "not milliseconds"), ("0.01,x", "line 3")])
+@pytest.mark.parametrize(
+    ("row", "words"), [("0.01,4", "counted from 1"), ("150,0", "not milliseconds"), ("0.01,x", "line 3")]
+)
 def test_a_wrong_events_file_stops_the_run(tmp_path, capsys, row, words):
     for name in "abc":
         write_noise(tmp_path / f"{name}.wav")
     (tmp_path / "b.CSV").write_text(f"time,channel\n0,1\n{row}\n")
-    message = refusal(capsys, "fit", "--data.path", tmp_path, *SMALL, "--trainer.default_root_dir", tmp_path, "--trainer.max_epochs", 1)
+    message = refusal(
+        capsys,
+        "fit",
+        "--data.path",
+        tmp_path,
+        *SMALL,
+        "--trainer.default_root_dir",
+        tmp_path,
+        "--trainer.max_epochs",
+        1,
+    )
     assert words in message
     assert "b.CSV" in message
 
@@ -191,7 +279,9 @@ def test_a_loss_that_is_not_finite_names_the_batch_and_keeps_the_bank(tmp_path, 
 
 
 def test_the_formats_folder_can_be_fitted(tmp_path, real_data):
-    result = summary(fit(tmp_path, "--data.path", real_data / "formats", "--model.n_filters", 8, "--trainer.max_epochs", 1))
+    result = summary(
+        fit(tmp_path, "--data.path", real_data / "formats", "--model.n_filters", 8, "--trainer.max_epochs", 1)
+    )
     assert result["val_snr_db_after"] >= result["val_snr_db_before"] > 0
     assert len(result["skipped"]) == 9
 
@@ -207,13 +297,35 @@ def test_classification(tmp_path, layout):
         rows.append(f"{label};{name}")
     if layout == "table":
         (tmp_path / "data/labels.csv").write_text("\r\n".join(rows), "utf-8-sig")
-    flags = ["--data.label_pattern", "(.*)_"] * (layout == "pattern") + ["--data.test_pattern", r"1\d", "--data.batch_size", 4]
-    run = fit(tmp_path, "--model", "Classify", "--data", "LabelledFolder", "--data.path", tmp_path / "data", *flags, "--model.n_filters", 8, "--optimizer.lr", 0.003, "--trainer.max_epochs", 3)
+    flags = ["--data.label_pattern", "(.*)_"] * (layout == "pattern") + [
+        "--data.test_pattern",
+        r"1\d",
+        "--data.batch_size",
+        4,
+    ]
+    run = fit(
+        tmp_path,
+        "--model",
+        "Classify",
+        "--data",
+        "LabelledFolder",
+        "--data.path",
+        tmp_path / "data",
+        *flags,
+        "--model.n_filters",
+        8,
+        "--optimizer.lr",
+        0.003,
+        "--trainer.max_epochs",
+        3,
+    )
     best = run / "checkpoints/best.ckpt"
     scored = fit(tmp_path, "--ckpt_path", best, command="test")
     assert summary(scored)["test_accuracy"] == 1
     assert len((scored / "files.csv").read_text().splitlines()) == 1 + 6
-    table = csv.DictReader((fit(tmp_path, "--ckpt_path", best, command="predict") / "predictions.csv").read_text().splitlines())
+    table = csv.DictReader(
+        (fit(tmp_path, "--ckpt_path", best, command="predict") / "predictions.csv").read_text().splitlines()
+    )
     assert {row["label"] for row in table} == {"'=low", "high"}
 
 
@@ -224,9 +336,16 @@ def test_a_class_does_not_depend_on_padding():
 
 def test_a_trainer_of_ones_own(tmp_path, corpus):
     task = FitBank(8000, center_freq=torch.tensor([500.0, 900.0]).numpy(), loss="stft")
-    trainer = Trainer(max_steps=2, accelerator="cpu", default_root_dir=tmp_path, logger=False, enable_progress_bar=False)
+    trainer = Trainer(
+        max_steps=2, accelerator="cpu", default_root_dir=tmp_path, logger=False, enable_progress_bar=False
+    )
     trainer.fit(task, AudioFolder(corpus))
     trainer.save_checkpoint(tmp_path / "own.ckpt")
     loaded = FitBank.load_from_checkpoint(tmp_path / "own.ckpt", weights_only=True)
     assert (loaded.loss, loaded.bank.order.tolist()) == ("stft", task.bank.order.tolist())
-    assert summary(fit(tmp_path, "--ckpt_path", tmp_path / "own.ckpt", "--data.path", corpus, command="test"))["sample_rate"] == 8000
+    assert (
+        summary(fit(tmp_path, "--ckpt_path", tmp_path / "own.ckpt", "--data.path", corpus, command="test"))[
+            "sample_rate"
+        ]
+        == 8000
+    )

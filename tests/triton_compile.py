@@ -52,4 +52,11 @@ if __name__ == "__main__":
     for capability, integers in (word.split(":") for word in sys.argv[1:]):
         for kernel, args, options in recorded_launches():
             built = compile_for(int(capability), kernel, args, options, integers)
-            print(capability, kernel.__name__, len(built.asm["cubin"]), built.metadata.shared, "mma" in built.asm["ptx"], flush=True)
+            print(
+                capability,
+                kernel.__name__,
+                len(built.asm["cubin"]),
+                built.metadata.shared,
+                "mma" in built.asm["ptx"],
+                flush=True,
+            )

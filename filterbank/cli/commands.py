@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from .. import Analysis, Cochleagram, Gammatone, Synthesis, checks, limits, losses
+from .. import Analysis, Cochleagram, Events, Gammatone, Synthesis, checks, limits, losses
 from ..features import extract
 from ..io import events as event_files
 from ..io.audio import load_audio, save_audio
@@ -35,7 +35,9 @@ def features(options: Namespace) -> None:
 
     @functools.cache
     def layer_for(rate: int) -> Cochleagram:
-        return _cochleagram(given or Gammatone(rate if options.sample_rate is None else options.sample_rate, **layout), options)
+        return _cochleagram(
+            given or Gammatone(rate if options.sample_rate is None else options.sample_rate, **layout), options
+        )
 
     layer_for(limits.SAMPLE_RATE // 10)  # A bad flag is then one error, not one for each file.
     framing = options.sample_rate, options.hop_length, options.win_length, options.compression or "pcen"
@@ -57,7 +59,7 @@ def encode(options: Namespace) -> None:
     used = bank or Gammatone(rate)
     with tqdm(total=len(audio), desc="Encoding", unit=" samples", unit_scale=True, delay=1, leave=False) as bar:
         events = pursue_long(used, audio, per_second, options.refit, options.snr_db, bar.update)
-    events = events._make(part[events.time.argsort(stable=True)] for part in events)
+    events = Events(*(part[events.time.argsort(stable=True)] for part in events))
     if bank:
         bank.save(copy)
     event_files.write_events(options.out, events, rate, len(audio), copy.name if bank else None)
@@ -83,7 +85,9 @@ def render(options: Namespace) -> None:
     event_files.check_fit(options.events, events, bank.n_filters, length, rate)
     if length is None:
         length = max([0, *events.time[-1:].tolist()]) + bank.kernel_size
-    limits.enforce(f"the length of {options.events} in samples", length, limits.RENDER_SAMPLES, "its times must be in seconds")
+    limits.enforce(
+        f"the length of {options.events} in samples", length, limits.RENDER_SAMPLES, "its times must be in seconds"
+    )
     audio = Synthesis(bank)(events, length=length)
     save_audio(options.out, audio, rate)
     peak = float(audio.abs().max()) if length else 0.0

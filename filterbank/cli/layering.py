@@ -14,7 +14,13 @@ _IN_WEIGHTS = (
     "sample_rate", "n_filters", "f_min", "f_max", *QUANTITIES, "carrier", "norm", "samples_per_period",
     "classes", "channels", "compression",
 )  # fmt: skip
-_IN_TRAINING = ("optimizer", "lr_scheduler", "seed_everything", "model.init_args.learning_rates", "model.init_args.loss")
+_IN_TRAINING = (
+    "optimizer",
+    "lr_scheduler",
+    "seed_everything",
+    "model.init_args.learning_rates",
+    "model.init_args.loss",
+)
 
 
 def clean_configs(args: list[str]) -> list[str]:

@@ -29,7 +29,9 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
         added.set_defaults(run=run)
         return added
 
-    features = command(commands.features, "write one .npy cochleagram per audio file", "the folder to mirror the files in")
+    features = command(
+        commands.features, "write one .npy cochleagram per audio file", "the folder to mirror the files in"
+    )
     features.add_argument("audio", nargs="+", metavar="AUDIO_OR_DIR")
     features.add_argument("--n_filters", type=int, help="without --bank (default 64)")
     features.add_argument("--f_min", type=float, help="lowest centre in Hz, without --bank (default 60)")

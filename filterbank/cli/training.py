@@ -36,19 +36,31 @@ _TRAINER = {
 }
 # Advice that does not apply here, and notices that pass between Lightning, torch and the parser.
 _NOISE = (
-    ".*does not have many workers", ".*LeafSpec", ".*args parameter is intended", ".*Be aware that when using `ckpt_path`",
-    ".*but have no logger configured", r"(?s).*jsonargparse.*deprecat", r"(?s).*deprecated in v\d", ".*eval mode at the start",
-)  # fmt: skip
+    ".*does not have many workers",
+    ".*LeafSpec",
+    ".*args parameter is intended",
+    ".*Be aware that when using `ckpt_path`",
+    ".*but have no logger configured",
+    ".*GPU available but not used",
+    r"(?s).*jsonargparse.*deprecat",
+    r"(?s).*deprecated in v\d",
+)
+_HELP = "; see `filterbank fit --help`"
 
 
 class _Parser(LightningArgumentParser):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, allow_abbrev=False, **kwargs)
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        lines = [line.strip(" -") for line in message.splitlines() if line.strip()]
-        key = re.findall(r'Parser key "([\w.]+)"', message)
-        if len(lines) > 2:  # A union of types reports each member's failure; the causes are what matters.
-            causes = [line for line in lines if re.search("not accepted|not expected|Expected a|Unable|required", line)]
-            lines = [f"{'.'.join(key)}:"] * bool(key) + [c for c in causes if "NoneType" not in c][:2] if causes else lines[:3]
-        raise ValueError(" ".join(lines)[:400].rstrip(".") + "; see `filterbank fit --help`")
+        lines = [line.strip(" -") for line in message.removesuffix(_HELP).splitlines() if line.strip()]
+        if len(lines) > 2:  # A union of types reports each member's failure; the key, one cause and the value matter.
+            key = ".".join(re.findall(r'Parser key "([\w.]+)"', message)).replace("init_args.", "")
+            vague = "Parser key|Union subtypes|Subtypes:|Errors:|NoneType|Given value|Problem with"
+            causes = [line for line in lines if not re.search(vague, line)]
+            values = re.findall("Given value: (.*)", message)
+            lines = [f"{key}:"] * bool(key) + causes[:1] + [f"(got {value})" for value in values[:1]]
+        raise ValueError(" ".join(lines)[:400].rstrip(".") + _HELP)
 
 
 class _Command(LightningCLI):
@@ -93,8 +105,11 @@ class _Command(LightningCLI):
         data = instantiate_class((), config.data.as_dict())
         settings = config.model.init_args
         settings.update(Namespace({key: data.suggest(key) for key, value in vars(settings).items() if value is None}))
-        self.config_init = self.parser.instantiate_classes(self.config)
-        self.datamodule, self.model = data, self._get(self.config_init, "model")
+        # Built here, since the parser would bury a constructor's message under its own.
+        self.datamodule, self.model = data, instantiate_class((), config.model.as_dict())
+        rest = self.config.clone()
+        rest[command].model = rest[command].data = None
+        self.config_init = self.parser.instantiate_classes(rest)
         self.model.make_optimizer = functools.partial(_build, self._get(self.config_init, "optimizer"))
         if schedule := self._get(self.config_init, "lr_scheduler"):
             self.model.make_scheduler = functools.partial(_build, schedule)
@@ -109,7 +124,9 @@ class _Command(LightningCLI):
 
         options = self._get(self.config_init, "trainer")
         extras = [self.run if command == "fit" else Results()]
-        if options.enable_progress_bar is not False and not any("Progress" in type(c).__name__ for c in _listed(options.callbacks)):
+        if options.enable_progress_bar is not False and not any(
+            "Progress" in type(c).__name__ for c in _listed(options.callbacks)
+        ):
             extras.append(TQDMProgressBar())
         plugins = [*_listed(options.plugins), SafeCheckpoints()]
         self.trainer = Trainer(**{**options, "callbacks": _listed(options.callbacks) + extras, "plugins": plugins})
@@ -129,7 +146,8 @@ class _Command(LightningCLI):
             print(self.run.closing_words())
 
     def predict(self, **kwargs: Any) -> None:
-        self.trainer.predict(**kwargs | {"return_predictions": False})
+        kwargs["return_predictions"] = False  # They are written as they come.
+        self.trainer.predict(**kwargs)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -19,14 +19,18 @@ _MEASURED: tuple[tuple[int, int], ...] = ()
 
 def check_installed(engine: str) -> None:
     if engine == "triton" and not HAS_TRITON:
-        raise ImportError('engine="triton" needs the triton package, which is missing; install it, or use engine="auto"')
+        raise ImportError(
+            'engine="triton" needs the triton package, which is missing; install it, or use engine="auto"'
+        )
 
 
 def triton(engine: str, x: Tensor) -> bool:
     """Should Triton kernels run on this tensor's device?"""
     if engine == "triton":
         if not x.is_cuda and not INTERPRETED:
-            raise ValueError(f'engine="triton" runs on CUDA, but the bank is on {x.device}; move it, or use engine="auto"')
+            raise ValueError(
+                f'engine="triton" runs on CUDA, but the bank is on {x.device}; move it, or use engine="auto"'
+            )
         return True
     if engine != "auto" or not (x.is_cuda and HAS_TRITON and _CAN_BUILD and torch.cuda.is_available()):
         return False

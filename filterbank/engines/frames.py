@@ -63,7 +63,16 @@ def _(
 
 @torch.library.custom_op("filterbank::energy_input_backward", mutates_args=())
 def input_backward_op(
-    grad: Tensor, x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, slopes: bool, engine: str
+    grad: Tensor,
+    x: Tensor,
+    table: Tensor,
+    size: int,
+    hop: int,
+    win: int,
+    end: int,
+    count: int,
+    slopes: bool,
+    engine: str,
 ) -> Tensor:
     framing = Framing(size, hop, win, end, count)
     with modes.full_precision(x):
@@ -72,7 +81,16 @@ def input_backward_op(
 
 @input_backward_op.register_fake
 def _(
-    grad: Tensor, x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, slopes: bool, engine: str
+    grad: Tensor,
+    x: Tensor,
+    table: Tensor,
+    size: int,
+    hop: int,
+    win: int,
+    end: int,
+    count: int,
+    slopes: bool,
+    engine: str,
 ) -> Tensor:
     return x.new_empty(x.shape)
 

@@ -44,7 +44,7 @@ def kernels(fused: str, name: str) -> ModuleType:
 
 
 def lean_op(name: str, function: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
-    """Register an operation that autograd never records. It costs a tenth of a ``custom_op`` to call, which streams feel."""
+    """Register an operation that autograd never records. It is cheaper to call than a ``custom_op``."""
     torch.library.define(f"filterbank::{name}", torch.library.infer_schema(function, mutates_args=()))
     torch.library.impl(f"filterbank::{name}", "default", function)
     torch.library.register_fake(f"filterbank::{name}", fake)

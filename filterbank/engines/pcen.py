@@ -1,6 +1,6 @@
 """Per-channel energy normalisation of ``(B, C, F)`` energies. ``values`` has rows of smoothing, alpha, delta and root.
 
-The smoother keeps ``total[t] = (1 - smoothing) * total[t - 1] + E[t]``, and divides it by the sum of its weights so far.
+The smoother keeps ``total[t] = (1 - smoothing) * total[t - 1] + E[t]``, and divides it by its weights' sum so far.
 A stream passes on ``carry``, the last total, and ``seen``, the number of frames behind it.
 """
 
@@ -14,7 +14,9 @@ from . import choose, modes
 MIN_SMOOTHING = 1e-4
 
 
-def normalise(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int, engine: str) -> tuple[Tensor, Tensor]:
+def normalise(
+    energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int, engine: str
+) -> tuple[Tensor, Tensor]:
     """The result, and the carry after its last frame."""
     training = modes.wants_grad(energy, values) or (carry is not None and modes.wants_grad(carry))
     fused = choose.fused(engine, energy) if energy.dtype == torch.float32 and energy.numel() else ""
@@ -57,11 +59,15 @@ def _log1p(x: Tensor) -> Tensor:
     return torch.where(x < 1e-4, x * (1 - x * (0.5 - x / 3)), torch.log1p(x))
 
 
-def _lean(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int, fused: str) -> tuple[Tensor, Tensor]:
+def _lean(
+    energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int, fused: str
+) -> tuple[Tensor, Tensor]:
     return modes.kernels(fused, "pcen").normalise(energy, values, eps, carry, seen)
 
 
-def _lean_fake(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int, fused: str) -> tuple[Tensor, Tensor]:
+def _lean_fake(
+    energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int, fused: str
+) -> tuple[Tensor, Tensor]:
     return energy.new_empty(energy.shape), energy.new_empty(energy.shape[:2])
 
 
@@ -86,8 +92,12 @@ def pcen_backward_op(
 
 
 @pcen_backward_op.register_fake
-def _(grad: Tensor, energy: Tensor, values: Tensor, eps: float, for_energy: bool, for_values: bool, fused: str) -> tuple[Tensor, Tensor]:
-    return energy.new_empty(energy.shape if for_energy else (0,)), values.new_empty(values.shape if for_values else (0,))
+def _(
+    grad: Tensor, energy: Tensor, values: Tensor, eps: float, for_energy: bool, for_values: bool, fused: str
+) -> tuple[Tensor, Tensor]:
+    return energy.new_empty(energy.shape if for_energy else (0,)), values.new_empty(
+        values.shape if for_values else (0,)
+    )
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -99,7 +109,10 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     wanted = ctx.needs_input_grad[:2]
     if torch.is_grad_enabled():
         grads = modes.differentiable_grads(
-            lambda energy, values: plain(energy, values, ctx.eps, None, 0, grad.size(2))[0], ctx.saved_tensors, wanted, grad
+            lambda energy, values: plain(energy, values, ctx.eps, None, 0, grad.size(2))[0],
+            ctx.saved_tensors,
+            wanted,
+            grad,
         )
     else:
         grads = modes.only_wanted(pcen_backward_op(grad, *ctx.saved_tensors, ctx.eps, *wanted, ctx.fused), wanted)

@@ -97,7 +97,9 @@ def stream_audio(path: PathLike, sample_rate: int) -> Iterator[Tensor]:
     with _opened(path) as file:
         resampler = Resampler(file.samplerate, sample_rate)
         cure = "split the file, or use a lower sample rate"
-        limits.enforce(f"the length of {path} once resampled", resampler.length(file.frames), limits.AUDIO_SAMPLES, cure)
+        limits.enforce(
+            f"the length of {path} once resampled", resampler.length(file.frames), limits.AUDIO_SAMPLES, cure
+        )
         total = 0
         for block in resampler.stream(_blocks(file, path, file.frames)):
             total += len(block)

@@ -101,7 +101,9 @@ def check_fit(path: PathLike, events: Events, n_filters: int, length: int | None
     if top >= n_filters:
         from_one = top == n_filters and events.channel.min() > 0
         cure = "they seem to be counted from 1, so subtract 1" if from_one else "use the bank that they were made for"
-        raise ValueError(f"{path} has an event on channel {top}, but the bank has channels 0 to {n_filters - 1}; {cure}")
+        raise ValueError(
+            f"{path} has an event on channel {top}, but the bank has channels 0 to {n_filters - 1}; {cure}"
+        )
     if length is not None and last > 1.5 * length + sample_rate:
         raise ValueError(
             f"{path} has an event at {last / sample_rate:g} s, but the recording lasts {length / sample_rate:g} s; "
@@ -165,7 +167,16 @@ def _read_archive(path: PathLike) -> EventFile:
         with zipfile.ZipFile(path) as archive:
             wanted = ("format_version", "time", "channel", "amplitude", *_NOTES)
             arrays = {key: _member(archive, f"{key}.npy") for key in wanted if f"{key}.npy" in archive.namelist()}
-    except (ValueError, OSError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        ValueError,
+        OSError,
+        EOFError,
+        RuntimeError,
+        SyntaxError,
+        TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise ValueError(f"{path} is not an .npz event file, or is damaged: {error}") from None
     if "format_version" in arrays:
         check_version(path, arrays["format_version"].tolist(), VERSION)

@@ -54,7 +54,9 @@ def check_version(path: PathLike, version: Any, newest: int) -> None:
     if isinstance(version, bool) or not isinstance(version, int) or version < 1:
         raise ValueError(f"{path} is damaged: its format version is {version!r:.40}, not a whole number from 1")
     if version > newest:
-        raise ValueError(f"{path} has format version {version}, and this release reads up to {newest}; upgrade filterbank")
+        raise ValueError(
+            f"{path} has format version {version}, and this release reads up to {newest}; upgrade filterbank"
+        )
 
 
 def read_text(path: PathLike, limit: int) -> str:

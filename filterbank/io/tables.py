@@ -69,7 +69,9 @@ class Table:
             return next(iter(proof))
         if "," in doubt and (self.separator != ";" or "." in doubt):
             row, cell = doubt[","]
-            raise self.fault(row, f"the comma in {cell!r} may mark decimals or thousands; write it with a point, or none")
+            raise self.fault(
+                row, f"the comma in {cell!r} may mark decimals or thousands; write it with a point, or none"
+            )
         return "," if "," in doubt else "."
 
 

@@ -41,7 +41,9 @@ class Cochleagram(BankLayer):
         hop, win = (max(1, round(seconds * bank.sample_rate)) for seconds in (0.01, 0.025))
         self.hop_length = hop if hop_length is None else checks.whole("hop_length", hop_length)
         self.win_length = win if win_length is None else checks.whole("win_length", win_length)
-        limits.enforce("hop_length or win_length", max(self.hop_length, self.win_length), limits.TAPS, "both count samples")
+        limits.enforce(
+            "hop_length or win_length", max(self.hop_length, self.win_length), limits.TAPS, "both count samples"
+        )
         self.compression = compression
         # The smoother forgets in the same time whatever the hop: 0.04 a frame at 10 ms.
         smoothing = max(1 - 0.96 ** (self.hop_length / (0.01 * bank.sample_rate)), pcen.MIN_SMOOTHING)
@@ -70,7 +72,7 @@ class Cochleagram(BankLayer):
         return from_rows(out.to(self._result_dtype(x)), x, 1)
 
     def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
-        """The frames that end within the next ``(..., n)`` samples. To get a last, partial frame, fill its hop with zeros."""
+        """The frames that end within the next ``(..., n)`` samples. For a partial last one, fill its hop with zeros."""
         checks.signal("chunk", chunk)
         hop, memory = self.hop_length, self.bank.kernel_size + self.win_length
         joined, state = streaming.resume(self._working(chunk), state, memory)
@@ -115,7 +117,9 @@ class Cochleagram(BankLayer):
         hop, win = self.hop_length, self.win_length
         padded = functional.pad(rows[:, None], (self.bank.kernel_size - 1 + win - hop, hop - 1))
         power = direct.grouped(padded, self.bank._taps(rows.dtype, True), True).square()
-        return direct.pool(power[:, : self.bank.n_filters] + power[:, self.bank.n_filters :], framing.window(win, rows), hop)
+        return direct.pool(
+            power[:, : self.bank.n_filters] + power[:, self.bank.n_filters :], framing.window(win, rows), hop
+        )
 
     def _compress(self, energy: Tensor) -> Tensor:
         kind = self.compression
@@ -131,7 +135,9 @@ def _checked_lengths(given: Tensor, x: Tensor) -> Tensor:
     if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
         raise TypeError(f"lengths must count samples, as integers, got {lengths.dtype}")
     if lengths.shape != x.shape[:-1]:
-        raise ValueError(f"lengths must have the audio's leading shape, {list(x.shape[:-1])}, got {list(lengths.shape)}")
+        raise ValueError(
+            f"lengths must have the audio's leading shape, {list(x.shape[:-1])}, got {list(lengths.shape)}"
+        )
     if lengths.is_cpu and not torch.compiler.is_compiling() and not modes.transformed():
         wrong = lengths[(lengths < 0) | (lengths > x.size(-1))]
         if len(wrong):

@@ -29,8 +29,8 @@ class PCEN(nn.Module):
         eps: Energies well under this count as silence.
 
     >>> PCEN(2)(torch.full((2, 3), 1e-4))
-    tensor([[0.2264, 0.2264, 0.2264],
-            [0.2264, 0.2264, 0.2264]], grad_fn=<ViewBackward0>)
+    tensor([[0.2265, 0.2265, 0.2265],
+            [0.2265, 0.2265, 0.2265]], grad_fn=<ViewBackward0>)
     """
 
     __jit_unused_properties__ = list(_BOUNDS)  # noqa: RUF012

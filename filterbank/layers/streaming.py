@@ -42,7 +42,7 @@ def current_filters(
     bank: Gammatone, state: StreamState, build: Callable[[], Tensor]
 ) -> tuple[Tensor, tuple[Tensor, Tensor] | None]:
     """``build()``, and what to keep of it. It is reused while the bank has not changed and wants no gradient."""
-    leaves = [bank.raw_center_freq, bank.raw_bandwidth, bank.raw_order, bank.raw_gain, bank.raw_phase]
+    leaves: list[Tensor] = [bank.raw_center_freq, bank.raw_bandwidth, bank.raw_order, bank.raw_gain, bank.raw_phase]
     if not leaves[0].is_cpu or torch.compiler.is_compiling() or (torch.is_grad_enabled() and bank.trainable):
         return build(), None  # Off the CPU, comparing values would stall the device.
     values = torch.stack(leaves).detach()

@@ -39,7 +39,7 @@ class Synthesis(BankLayer):
             if isinstance(x, Events):
                 check_events(x, self.bank.n_filters)
             else:
-                checks.signal("the input, unless it is filterbank.Events,", x)
+                checks.signal("the input, unless it is filterbank.Events,", x)  # type: ignore[arg-type]
             if length is not None and not torch.compiler.is_compiling() and not torch.jit.is_tracing():
                 length = checks.whole("length", length, 0)
         if isinstance(x, Tensor):

@@ -32,7 +32,9 @@ class Classify(BankTask):
     ) -> None:
         super().__init__(sample_rate, **kwargs)
         if classes is None or len(set(classes)) < max(len(classes), 2):
-            raise ValueError(f"classes must name two or more different labels, got {classes!r}; use --data LabelledFolder")
+            raise ValueError(
+                f"classes must name two or more different labels, got {classes!r}; use --data LabelledFolder"
+            )
         self.classes, width = [str(name) for name in classes], checks.whole("channels", channels)
         self.front_end = Cochleagram(self.bank, compression=compression, engine=self.engine)
         sizes = (self.bank.n_filters, width, width)
@@ -56,7 +58,9 @@ class Classify(BankTask):
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         logits = self._logits(batch)
         right = (logits.argmax(1) == batch.label).float()
-        return functional.cross_entropy(logits, batch.label, reduction="none"), torch.stack([right, torch.ones_like(right)], 1)
+        return functional.cross_entropy(logits, batch.label, reduction="none"), torch.stack(
+            [right, torch.ones_like(right)], 1
+        )
 
     def describe(self, sums: np.ndarray) -> dict[str, float]:
         return {"accuracy": float(sums[0] / sums[1])}

@@ -27,6 +27,7 @@ class Item:
     events: Events | None = None
     label: int = 0
     problem: str = ""
+    fatal: bool = False  # The problem is a mistake that other files may share unseen, so skipping would hide it.
     weight: float = 0.0
 
 
@@ -43,6 +44,7 @@ class Batch:
     has_events: list[bool]
     counted: list[bool]
     problems: dict[str, str]
+    fatal: list[str]
 
 
 def collate(items: Sequence[Item]) -> Batch:
@@ -57,6 +59,7 @@ def collate(items: Sequence[Item]) -> Batch:
         has_events=[item.events is not None for item in items],
         counted=[item.weight > 0 for item in items],
         problems={item.name: item.problem for item in items if item.problem},
+        fatal=[item.problem for item in items if item.fatal],
     )
 
 
@@ -114,6 +117,7 @@ class BankData(LightningDataModule):
         self.batch_size = checks.whole("batch_size", batch_size)
         self.num_workers = checks.whole("num_workers", num_workers, 0)
         self._seed = torch.initial_seed() % 2**32
+        self._resumed_at = 0
 
     def items(self, part: str, bank: Gammatone) -> Items:
         """The items of "train", "val", "test" or "predict"."""
@@ -133,10 +137,14 @@ class BankData(LightningDataModule):
         self._seed = self.trainer.strategy.broadcast(self._seed)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"seed": self._seed}
+        return {"seed": self._seed, "epoch": self._epoch()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._seed = state_dict["seed"]
+        self._seed, self._resumed_at = state_dict["seed"], state_dict["epoch"]
+
+    def _epoch(self) -> int:
+        """Workers begin to read a resumed epoch before Lightning has moved its counter on, or called set_epoch."""
+        return max(self.trainer.current_epoch if self.trainer else 0, self._resumed_at)
 
     def train_dataloader(self) -> DataLoader[Item]:
         return self._loader("train")
@@ -156,7 +164,14 @@ class BankData(LightningDataModule):
             raise ValueError("this data module reads at its task's sample rate; pass both to a Trainer")
         items = self.items(part, trainer.lightning_module.bank)
         size = 1 if part == "predict" else self.batch_size
-        # Lightning calls set_epoch after a resumed loader has begun to read ahead, so the epoch is asked for instead.
-        seed = (lambda: (self._seed << 32) + trainer.current_epoch) if part == "train" else None
+        seed = (lambda: (self._seed << 32) + self._epoch()) if part == "train" else None
         shard = Shard(items, size, trainer.world_size, trainer.global_rank, seed)
-        return DataLoader(items, size, sampler=shard, num_workers=self.num_workers, collate_fn=collate)
+        workers = self.num_workers
+        return DataLoader(
+            items,
+            batch_size=size,
+            sampler=shard,
+            num_workers=workers,
+            collate_fn=collate,
+            persistent_workers=workers > 0,
+        )

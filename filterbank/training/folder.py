@@ -61,10 +61,10 @@ class _Segments(Items):
         return int(self.ends[-1])
 
     def name(self, index: int) -> str:
-        return self.recordings[self.ends.searchsorted(index, "right")].path
+        return self.recordings[int(self.ends.searchsorted(index, "right"))].path
 
     def read(self, index: int, random: np.random.Generator) -> Item:
-        file = self.ends.searchsorted(index, "right")
+        file = int(self.ends.searchsorted(index, "right"))
         recording, (low, high), pieces = self.recordings[file], self.spans[file].tolist(), int(self.counts[file])
         if self.train:
             start = int(random.integers(low, max(high - self.size, low) + 1))
@@ -75,8 +75,11 @@ class _Segments(Items):
         audio = read_segment(recording.path, self.rate, start, stop - start)
         events = None
         if (partner := _partner(recording.path)) is not None:
-            whole = _events(partner, os.stat(partner).st_mtime_ns, self.rate)
-            event_files.check_fit(partner, whole, self.n_filters, recording.length(self.rate), self.rate)
+            try:
+                whole = _events(partner, os.stat(partner).st_mtime_ns, self.rate)
+                event_files.check_fit(partner, whole, self.n_filters, recording.length(self.rate), self.rate)
+            except (ValueError, OSError) as error:
+                return Item(recording.path, audio, problem=str(error), fatal=True)
             first, last = torch.searchsorted(whole.time, torch.tensor([start - self.reach + 1, stop])).tolist()
             events = Events(whole.time[first:last] - start, whole.channel[first:last], whole.amplitude[first:last])
         if self.train and (peak := float(audio.abs().max())) > 2:  # Or one wrongly scaled file would own the gradient.

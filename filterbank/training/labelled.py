@@ -29,7 +29,7 @@ def read_labels(path: str) -> dict[str, str]:
 
 
 class LabelledFolder(FileData):
-    """Recordings to classify. A file's label is the subfolder of ``path`` that it is in, unless one of these says otherwise.
+    """Recordings to classify. A file's label is its subfolder of ``path``, unless a table or a pattern gives it.
 
     Args:
         labels: A table with the columns file (relative to ``path``) and label. The default is labels.csv in ``path``.
@@ -51,7 +51,10 @@ class LabelledFolder(FileData):
         super().__init__(path, batch_size=batch_size, **kwargs)
         if labels and label_pattern:
             raise ValueError("labels and label_pattern both give the labels; set one of them")
-        self.label_pattern, self.test_pattern = _compiled("label_pattern", label_pattern), _compiled("test_pattern", test_pattern)
+        self.label_pattern, self.test_pattern = (
+            _compiled("label_pattern", label_pattern),
+            _compiled("test_pattern", test_pattern),
+        )
         if self.label_pattern and not self.label_pattern.groups:
             raise ValueError(f"label_pattern must have a (group) around the label, got {label_pattern!r}")
         self.labels = labels
@@ -72,7 +75,9 @@ class LabelledFolder(FileData):
                     return self._tables[table][key]
             raise ValueError(f"{table} has no row for {relative}; add one, or move the file away")
         if os.sep not in relative:
-            raise ValueError(f"{file} has no label; put it in a subfolder named for its class, or set labels or label_pattern")
+            raise ValueError(
+                f"{file} has no label; put it in a subfolder named for its class, or set labels or label_pattern"
+            )
         return relative.split(os.sep)[0]
 
     def suggest(self, setting: str) -> Any:
@@ -84,25 +89,32 @@ class LabelledFolder(FileData):
         everything = self.recordings(self.path)
         if self.test_pattern is None or part == "predict":
             return everything
-        kept = [r for r in everything if bool(self.test_pattern.search(os.path.relpath(r.path, self.path))) == (part == "test")]
+        kept = [
+            r
+            for r in everything
+            if bool(self.test_pattern.search(os.path.relpath(r.path, self.path))) == (part == "test")
+        ]
         if not kept:
             raise ValueError(f"test_pattern {self.test_pattern.pattern!r} leaves no files in {self.path} for {part}")
         return kept
 
     def items(self, part: str, bank: Gammatone) -> Items:
-        recordings, task = self.split(part), self.trainer and self.trainer.lightning_module
+        task: Any = self.trainer and self.trainer.lightning_module
+        recordings = self.split(part)
         if not hasattr(task, "classes"):
             raise ValueError("labelled files need a task with classes; add --model Classify")
         if not recordings:
             raise ValueError(f"{self.path} has too few files to hold any out for validation; add more, or set val_path")
-        index = {name: number for number, name in enumerate(task.classes)}  # type: ignore[union-attr]
+        index = {name: number for number, name in enumerate(task.classes)}
         root, numbers = self.val_path if part == "val" and self.val_path else self.path, []
         for recording in recordings:
             label = None if part == "predict" else self.label(recording.path, root)
             if label is not None and label not in index:
                 raise ValueError(f"{recording.path} is labelled {label!r}, which is not among the task's classes")
             numbers.append(0 if label is None else index[label])
-        return _Clips(recordings, numbers, bank.sample_rate, max(1, round(self.max_seconds * bank.sample_rate)), part == "train")
+        return _Clips(
+            recordings, numbers, bank.sample_rate, max(1, round(self.max_seconds * bank.sample_rate)), part == "train"
+        )
 
 
 def _compiled(name: str, pattern: str | None) -> re.Pattern[str] | None:
@@ -125,4 +137,6 @@ class _Clips(Items):
     def read(self, index: int, random: np.random.Generator) -> Item:
         spare = max(self.recordings[index].length(self.rate) - self.size, 0)
         start = int(random.integers(spare + 1)) if self.train else spare // 2
-        return Item(self.name(index), read_segment(self.name(index), self.rate, start, self.size), label=self.labels[index])
+        return Item(
+            self.name(index), read_segment(self.name(index), self.rate, start, self.size), label=self.labels[index]
+        )

@@ -30,7 +30,7 @@ class FitBank(BankTask):
         p: The exponent of the p-norm.
         reduction: "mean" or "sum" over time, inside the p-norm's root.
         events_per_second: How many events pursuit may use.
-        norm: "peak", "energy" or "none". With "energy", a change of shape leaves the best amplitudes nearly as they are.
+        norm: "peak", "energy" or "none". With "energy", a change of shape hardly moves the best amplitudes.
     """
 
     def __init__(
@@ -71,7 +71,9 @@ class FitBank(BankTask):
             loss = self._loss(estimate, batch.audio)
         else:  # Each item is scored on its own length, so that its loss does not depend on its neighbours.
             rows = [row[:length] for row, length in zip(estimate, batch.lengths, strict=True)]
-            loss = torch.stack([self._loss(row, audio[: len(row)]) for row, audio in zip(rows, batch.audio, strict=True)])
+            loss = torch.stack(
+                [self._loss(row, audio[: len(row)]) for row, audio in zip(rows, batch.audio, strict=True)]
+            )
             estimate = torch.stack([functional.pad(row, (0, estimate.size(1) - len(row))) for row in rows])
         return loss, torch.stack([batch.audio, estimate.detach() - batch.audio], 1).square().sum(2)
 

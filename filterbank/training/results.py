@@ -55,7 +55,9 @@ class Results(Callback):
         self._close(trainer)
 
     def _open(self, trainer: Trainer) -> None:
-        self.folder = trainer.strategy.broadcast(new_folder(trainer.default_root_dir) if trainer.is_global_zero else Path())
+        self.folder = trainer.strategy.broadcast(
+            new_folder(trainer.default_root_dir) if trainer.is_global_zero else Path()
+        )
 
     def _close(self, trainer: Trainer) -> None:
         skipped = skipped_files(trainer)

@@ -79,11 +79,16 @@ class Run(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         if not self.before:  # Ahead of the folder, so that data which can't be scored leave nothing behind.
             pl_module.evaluate(self._validation_batches(trainer))
-        self.folder = trainer.strategy.broadcast(new_folder(trainer.default_root_dir) if trainer.is_global_zero else None)
+        self.folder = trainer.strategy.broadcast(
+            new_folder(trainer.default_root_dir) if trainer.is_global_zero else None
+        )
         if trainer.is_global_zero:
             write_text(self.path("config.yaml"), self.config)
         if importlib.util.find_spec("tensorboard") is not None:
-            trainer.loggers = [*trainer.loggers, TensorBoardLogger(self.path(), "", "tensorboard", default_hp_metric=False)]
+            trainer.loggers = [
+                *trainer.loggers,
+                TensorBoardLogger(self.path(), "", "tensorboard", default_hp_metric=False),
+            ]
         if not self.before:
             self._record(trainer, pl_module)
             self.before = self.best
@@ -131,7 +136,9 @@ class Run(Callback):
         items = (held_out[index, 0, 1.0] for index in range(min(len(held_out), 64)))
         if item := next((item for item in items if item.audio.any()), None):
             example = Example(item.name, item.audio, *task.explain(best, item))
-        write_text(self.path("report.html"), run_html(Gammatone(**task.start), best, self.history, self.summary, example))
+        write_text(
+            self.path("report.html"), run_html(Gammatone(**task.start), best, self.history, self.summary, example)
+        )
 
     def closing_words(self) -> str:
         summary = self.summary
@@ -142,7 +149,9 @@ class Run(Callback):
             if f"val_{key}_after" in summary:
                 before, after = (form.format(summary[f"val_{key}_{when}"]) for when in ("before", "after"))
                 lines.append(f"Validation {label}: {before} before, {after} after (step {summary['best_step']}).")
-        return "\n".join([*lines, f"{skipped_line(summary['skipped'])}Results are in {self.folder}; open report.html there."])
+        return "\n".join(
+            [*lines, f"{skipped_line(summary['skipped'])}Results are in {self.folder}; open report.html there."]
+        )
 
     def _exhausted(self) -> bool:
         return self.patience is not None and self.stale >= self.patience

@@ -129,7 +129,7 @@ class BankTask(LightningModule):
         self._synchronised = self.bank.trainable
         groups: list[dict[str, Any]] = []
         for name in QUANTITIES:  # Frozen ones too, so that they can be unfrozen later.
-            group = {"params": [self.bank._raw(name)], "name": name}
+            group: dict[str, Any] = {"params": [self.bank._raw(name)], "name": name}
             if name != "gain":
                 group["weight_decay"] = 0.0  # Decay would pull these to the middle of their range: a retuning.
             groups.append(group | ({"lr": self.learning_rates[name]} if name in self.learning_rates else {}))
@@ -175,7 +175,7 @@ class BankTask(LightningModule):
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not torch.stack([p.isfinite().all() for p in self.parameters()]).all():
             raise FloatingPointError(
-                f"step {self.global_step} left a parameter that is not finite, on {', '.join(sorted(set(batch.names)))}; "
+                f"a parameter is not finite after step {self.global_step}, on {', '.join(sorted(set(batch.names)))}; "
                 "check those files, or lower the learning rate"
             )
 
@@ -231,6 +231,8 @@ class BankTask(LightningModule):
         checkpoints.check_checkpoint(checkpoint, "the checkpoint")
 
     def _report(self, batch: Batch) -> None:
+        for problem in batch.fatal:
+            raise ValueError(problem)
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, BankData):
             data.report(batch.problems)

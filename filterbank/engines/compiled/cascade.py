@@ -5,8 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
+from .runtime import intrinsic
 from .simd import LANES, VECTOR, address, vector
 
 _FUSE = ("contract",)
@@ -47,7 +47,10 @@ def weigh(_: Any, states: Any, weights: Any) -> Any:
     """The weighted sum of the states."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        terms = [_product(builder, _row(builder, args[1], k), s) for k, s in enumerate(cgutils.unpack_tuple(builder, args[0]))]
+        terms = [
+            _product(builder, _row(builder, args[1], k), s)
+            for k, s in enumerate(cgutils.unpack_tuple(builder, args[0]))
+        ]
         result = terms[0]
         for term in terms[1:]:
             result = builder.fadd(term, result, flags=_FUSE)
@@ -62,7 +65,9 @@ def mix(_: Any, a: Any, x: Any, b: Any, y: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(cgutils.unpack_tuple(builder, args[1]), cgutils.unpack_tuple(builder, args[3]), strict=True)
-        mixed = [builder.fadd(_product(builder, args[0], p), _product(builder, args[2], q), flags=_FUSE) for p, q in pairs]
+        mixed = [
+            builder.fadd(_product(builder, args[0], p), _product(builder, args[2], q), flags=_FUSE) for p, q in pairs
+        ]
         return context.make_tuple(builder, x, mixed)
 
     return x(vector, x, vector, y), emit

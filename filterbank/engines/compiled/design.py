@@ -13,8 +13,19 @@ import numpy as np
 from numpy import ndarray
 
 from ..sections import (
-    CROWDING, CROWDING_PER_ORDER, DEPTH, FASTEST, FLOOR, MAX_CROWDING, MAX_LOG_GAIN, MAX_REACH, POINTS, REACH,
-    ROUNDING, SLOPE_WEIGHT, TOLERANCE,
+    CROWDING,
+    CROWDING_PER_ORDER,
+    DEPTH,
+    FASTEST,
+    FLOOR,
+    MAX_CROWDING,
+    MAX_LOG_GAIN,
+    MAX_REACH,
+    POINTS,
+    REACH,
+    ROUNDING,
+    SLOPE_WEIGHT,
+    TOLERANCE,
 )  # fmt: skip
 from .runtime import kernel, run, shares
 from .simd import LANES, aligned

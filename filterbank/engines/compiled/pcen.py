@@ -16,7 +16,7 @@ _ROOT_HALF = int(float32(math.sqrt(0.5)).view(int32))
 
 
 @inline
-def _log(x: float, less_one: float) -> float:
+def _log(x: float32, less_one: float32) -> float32:
     """``log(x)``, given also ``x - 1``, which is used near 1."""
     bits = float32(x).view(int32)
     power = int32(int32(bits - _ROOT_HALF) >> 23)
@@ -28,7 +28,7 @@ def _log(x: float, less_one: float) -> float:
 
 
 @inline
-def _exp(x: float) -> tuple[float, float]:
+def _exp(x: float32) -> tuple[float32, float32]:
     """``exp(x)`` and ``exp(x) - 1``."""
     power = np.rint(min(max(x * (_ONE / _LN2), float32(-126)), float32(127)))
     rest, series = x - power * _LN2, float32(0)

@@ -14,7 +14,7 @@ BLOCK = 64
 
 
 @inline
-def largest(bits: ndarray) -> int:
+def largest(bits: ndarray) -> np.int32:
     """The bit pattern of the largest magnitude. Floats order as their bits do, and integer maxima vectorise."""
     best = np.int32(0)
     for index in range(len(bits)):

@@ -58,7 +58,11 @@ def _energy(
     for task in range(len(tasks)):
         item, group, low, high = tasks[task, 0], tasks[task, 1], tasks[task, 2], tasks[task, 3]
         table, signal = pointer(coefficients, group * ROWS * LANES), pointer(x, item * length)
-        poles, weights, wave = pointer(table, POLES * LANES), pointer(table, WEIGHTS * LANES), pointer(table, WAVE * LANES)
+        poles, weights, wave = (
+            pointer(table, POLES * LANES),
+            pointer(table, WEIGHTS * LANES),
+            pointer(table, WAVE * LANES),
+        )
         for index in range((high - low) * outputs):
             store(sums, index * LANES, splat(0.0))
         real = imag = at_rest(sections)
@@ -126,7 +130,11 @@ def _input_gradient(
         signal, target = pointer(x, item * length), pointer(out, item * length)
         for group in groups:
             table = pointer(coefficients, group * ROWS * LANES)
-            poles, weights, wave = pointer(table, POLES * LANES), pointer(table, WEIGHTS * LANES), pointer(table, WAVE * LANES)
+            poles, weights, wave = (
+                pointer(table, POLES * LANES),
+                pointer(table, WEIGHTS * LANES),
+                pointer(table, WAVE * LANES),
+            )
             cos, sin = load(table, TURN * LANES), load(table, (TURN + 1) * LANES)
             stop = (min(high + memory[group], end + (count - 1) * hop) + CHUNK - 1) // CHUNK * CHUNK
             real = imag = at_rest(sections)

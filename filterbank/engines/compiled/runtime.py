@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 import torch
+from numba import extending
 from torch import Tensor
 
 Task = TypeVar("Task")
@@ -30,6 +31,11 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a helper into each kernel that calls it."""
     return numba.njit(forceinline=True, fastmath=_FASTMATH, error_model="numpy")(function)
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's, typed as callers see it: without the first argument, which is the compiler's."""
+    return extending.intrinsic(function)
 
 
 def array(tensor: Tensor) -> np.ndarray:

@@ -14,12 +14,13 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
-from .runtime import inline
+from .runtime import inline, intrinsic
 
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
-_FEATURES = binding.get_host_cpu_features().flatten() if _X86 and config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN = getattr(config, "CPU_FEATURES", None)
+_FEATURES = binding.get_host_cpu_features().flatten() if _X86 and _CHOSEN is None else _CHOSEN
 LANES = 16 if "+avx512f" in (_FEATURES or "") else 8
 
 FLUSH = 0x8040  # flush-to-zero and denormals-are-zero, in the MXCSR register
@@ -63,7 +64,9 @@ def pointer(_: Any, values: Any, offset: Any) -> Any:
     """The address of element ``offset`` of a contiguous array, or of the element that far past a pointer."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        base = context.make_array(values)(context, builder, args[0]).data if isinstance(values, types.Array) else args[0]
+        base = (
+            context.make_array(values)(context, builder, args[0]).data if isinstance(values, types.Array) else args[0]
+        )
         return builder.gep(base, [args[1]])
 
     return types.CPointer(values.dtype)(values, types.intp), emit
@@ -148,7 +151,6 @@ def set_flush(_: Any, bits: Any) -> Any:
         return builder.and_(old, _INT(FLUSH))
 
     return types.int32(types.int32), emit
-
 
 
 def _define(function: Callable[..., Any], instruction: str) -> None:

@@ -1,5 +1,7 @@
 """The fused cochleagram's kernels. A warp runs 32 filters along one stretch of time, with every state in a register."""
 
+# Triton unrolls loops over tuples that grow as they go, which mypy cannot follow.
+# mypy: disable-error-code="assignment,misc"
 import triton
 import triton.language as tl
 
@@ -27,7 +29,9 @@ def _put(at: tl.tensor, value: tl.tensor) -> None:
     if _INTERPRETED:
         tl.store(at, value)
     else:
-        tl.inline_asm_elementwise("st.global.f32 [$1], $2; mov.b32 $0, 0;", "=r,l,r", [at.to(tl.int64), value], tl.int32, False, 1)
+        tl.inline_asm_elementwise(
+            "st.global.f32 [$1], $2; mov.b32 $0, 0;", "=r,l,r", [at.to(tl.int64), value], tl.int32, False, 1
+        )
 
 
 @triton.jit
@@ -83,7 +87,14 @@ def _samples(signal: tl.tensor, length: tl.tensor, start: tl.tensor) -> tl.tuple
 
 @triton.jit
 def _skim(
-    real: tl.tuple, imag: tl.tuple, poles: tl.tuple, wave: tl.tuple, signal: tl.tensor, length: tl.tensor, begin: tl.tensor, stop: tl.tensor
+    real: tl.tuple,
+    imag: tl.tuple,
+    poles: tl.tuple,
+    wave: tl.tuple,
+    signal: tl.tensor,
+    length: tl.tensor,
+    begin: tl.tensor,
+    stop: tl.tensor,
 ) -> tl.tuple:
     """The states after the samples from ``begin`` to ``stop``, with no output."""
     for start in range(begin, stop, CHUNK):
@@ -115,9 +126,14 @@ def _frames(
     OUTPUTS: tl.constexpr = 1 + BY_ORDER + 2 * BY_SHAPE
     poles, wave = _rows(column, filters, POLES, M), _rows(column, filters, WAVE, 2 * CHUNK + 2)
     weights = _rows(column, filters, WEIGHTS, M)
-    order_weights, shape_weights = _rows(column, filters, WEIGHTS + MOST, M), _rows(column, filters, WEIGHTS + 2 * MOST, M)
+    order_weights, shape_weights = (
+        _rows(column, filters, WEIGHTS + MOST, M),
+        _rows(column, filters, WEIGHTS + 2 * MOST, M),
+    )
     start = tl.maximum(opening, 0) // CHUNK * CHUNK
-    real, imag = _skim(_zeros(M), _zeros(M), poles, wave, signal, length, tl.maximum(start - memory, 0) // CHUNK * CHUNK, start)
+    real, imag = _skim(
+        _zeros(M), _zeros(M), poles, wave, signal, length, tl.maximum(start - memory, 0) // CHUNK * CHUNK, start
+    )
     sums, frame, inside = _zeros(OPEN * OUTPUTS), 0, (start - opening).to(tl.int32)
     while frame < count:
         x = _samples(signal, length, start)
@@ -144,7 +160,11 @@ def _frames(
         while (inside >= win) & (frame < count):
             tl.store(out + frame, factors[0] * sums[0], live)
             for which in tl.static_range(1, OUTPUTS):
-                tl.store(slopes + (which - 1) * plane + frame, factors[1 if BY_ORDER and which == 1 else 2] * sums[which], live)
+                tl.store(
+                    slopes + (which - 1) * plane + frame,
+                    factors[1 if BY_ORDER and which == 1 else 2] * sums[which],
+                    live,
+                )
             moved = ()
             for index in tl.static_range(OUTPUTS, OPEN * OUTPUTS):
                 moved += (sums[index],)
@@ -166,9 +186,49 @@ def energy(
     at, plane = (item * filters + c) * count + low, wide(items) * filters * count
     signal, opening, mine = x + item * length, end + low * hop - win, tl.minimum(count - low, stretch).to(tl.int32)
     if sections > FEW:
-        _frames(out + at, slopes + at, plane, live, factors, signal, length, column, filters, memory, window, hop, win, opening, mine, MOST, OPEN, BY_ORDER, BY_SHAPE)
+        _frames(
+            out + at,
+            slopes + at,
+            plane,
+            live,
+            factors,
+            signal,
+            length,
+            column,
+            filters,
+            memory,
+            window,
+            hop,
+            win,
+            opening,
+            mine,
+            MOST,
+            OPEN,
+            BY_ORDER,
+            BY_SHAPE,
+        )
     elif sections > 0:
-        _frames(out + at, slopes + at, plane, live, factors, signal, length, column, filters, memory, window, hop, win, opening, mine, FEW, OPEN, BY_ORDER, BY_SHAPE)
+        _frames(
+            out + at,
+            slopes + at,
+            plane,
+            live,
+            factors,
+            signal,
+            length,
+            column,
+            filters,
+            memory,
+            window,
+            hop,
+            win,
+            opening,
+            mine,
+            FEW,
+            OPEN,
+            BY_ORDER,
+            BY_SHAPE,
+        )
 
 
 @triton.jit
@@ -222,7 +282,9 @@ def _adjoint(
             z, result = _rows(scratch + 2 * at * LANES, LANES, 0, 2 * CHUNK), tl.zeros((LANES,), tl.float32)
             for j in tl.static_range(CHUNK - 1, -1, -1):
                 back_real, back_imag = _advance(back_real, poles, z[2 * j]), _advance(back_imag, poles, z[2 * j + 1])
-                value = unscale * wave[j] * _weigh(back_real, weights) + unscale * wave[CHUNK + j] * _weigh(back_imag, weights)
+                value = unscale * wave[j] * _weigh(back_real, weights) + unscale * wave[CHUNK + j] * _weigh(
+                    back_imag, weights
+                )
                 result = tl.where(lanes == j, tl.sum(value), result)
             tl.store(out + first + at + lanes, result, (lanes < CHUNK) & (first + at + lanes < high))
             back_real, back_imag = _turn(back_real, back_imag, wave[2 * CHUNK], -wave[2 * CHUNK + 1])
@@ -234,7 +296,7 @@ def input_gradient(
     scratch: tl.tensor, room: tl.tensor, items: tl.tensor, filters: tl.tensor, length: tl.tensor, hop: tl.tensor,
     win: tl.tensor, end: tl.tensor, count: tl.tensor, stretch: tl.tensor, tasks: tl.tensor, OPEN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each group writes its own ``(B, T)`` plane. A fixed number of programs share the tasks, which bounds the scratch."""
+    """Each group writes its own ``(B, T)`` plane. A fixed number of programs share the tasks and scratch."""
     program, pieces = tl.program_id(0).to(tl.int64), tl.cdiv(wide(length), stretch)
     mine = scratch + program * room + tl.arange(0, LANES)
     for task in range(program, tasks, tl.num_programs(0)):
@@ -244,6 +306,46 @@ def input_gradient(
         factor = (2 * tl.load(table + c) * tl.load(table + c)).to(tl.float32)
         target, source, signal = out + row * length, grad + (item * filters + c) * count, x + item * length
         if sections > FEW:
-            _adjoint(target, source, factor, live, signal, length, column, filters, memory, window, hop, win, end, count, low, high, mine, MOST, OPEN)
+            _adjoint(
+                target,
+                source,
+                factor,
+                live,
+                signal,
+                length,
+                column,
+                filters,
+                memory,
+                window,
+                hop,
+                win,
+                end,
+                count,
+                low,
+                high,
+                mine,
+                MOST,
+                OPEN,
+            )
         elif sections > 0:
-            _adjoint(target, source, factor, live, signal, length, column, filters, memory, window, hop, win, end, count, low, high, mine, FEW, OPEN)
+            _adjoint(
+                target,
+                source,
+                factor,
+                live,
+                signal,
+                length,
+                column,
+                filters,
+                memory,
+                window,
+                hop,
+                win,
+                end,
+                count,
+                low,
+                high,
+                mine,
+                FEW,
+                OPEN,
+            )

@@ -44,7 +44,9 @@ def apply(
     total = tl.zeros((ROWS, WIDTH), tl.float32)
     for c in range(row, filters, outputs):
         signal = x + (item * inputs + c % inputs) * samples
-        total = filter_rows(total, signal, samples, begin + start, rows, taps + c * size, tl.load(ends + c), ADJOINT, DEPTH)
+        total = filter_rows(
+            total, signal, samples, begin + start, rows, taps + c * size, tl.load(ends + c), ADJOINT, DEPTH
+        )
     places = rows[:, None] + tl.arange(0, WIDTH)[None, :]
     tl.store(out + (item * outputs + row) * length + begin + places, total, places < narrow(length - begin))
 
@@ -55,7 +57,7 @@ def correlate(
     outputs: tl.tensor, lags: tl.tensor, splits: tl.tensor, samples: tl.tensor, length: tl.tensor, start: tl.tensor,
     ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """One tile of lags of one filter, over a share of the time: a product of signal and gradient, summed by diagonals."""
+    """One tile of lags of one filter, over a share of the time: signal times gradient, summed by diagonals."""
     program = tl.program_id(0).to(tl.int64)
     lag, split, c = program % lags * WIDTH, program // lags % splits, program // lags // splits
     j, rows = tl.arange(0, WIDTH), tl.arange(0, ROWS) * WIDTH
@@ -106,7 +108,9 @@ def gradients(grad: Tensor, x: Tensor, taps: Tensor, start: int, for_x: bool, fo
         grad_x = _apply(grad, real, ends, -start, x.size(2), x.size(1) < len(real), True) if x.numel() else x.clone()
     if for_taps:
         width, lags = WIDTH.value, triton.cdiv(real.size(1), WIDTH.value) + 1
-        splits = min(len(x) * triton.cdiv(grad.size(2), TAPS_TILE["ROWS"] * width), triton.cdiv(16 * _PROGRAMS, len(real) * lags))
+        splits = min(
+            len(x) * triton.cdiv(grad.size(2), TAPS_TILE["ROWS"] * width), triton.cdiv(16 * _PROGRAMS, len(real) * lags)
+        )
         parts = x.new_empty(len(real), splits, lags, 2, width)
         sizes = len(x), x.size(1), grad.size(1), lags, splits, x.size(2), grad.size(2), start
         launch(correlate, len(real) * splits * lags, parts, grad, x, ends, *sizes, **TAPS_TILE)

@@ -1,4 +1,4 @@
-"""The cascade's design on the device, as in :mod:`filterbank.engines.compiled.design`, so the host never waits for it."""
+"""The cascade's design on the device, as in :mod:`filterbank.engines.compiled.design`, so the host never waits."""
 
 import math
 
@@ -34,12 +34,25 @@ def _responses(order: tl.tensor, decay: tl.tensor, size: tl.tensor, angles: tl.t
     sums = (zero, zero, zero, zero, zero, zero)
     step_cos, step_sin = tl.cos(64 * angles)[:, None], -tl.sin(64 * angles)[:, None]
     cos, sin = tl.cos(angles[:, None] * j[None, :]), -tl.sin(angles[:, None] * j[None, :])
-    memory = 0
-    while (memory < size) & ((memory * decay < order) | (log_envelope(order, decay, memory.to(tl.float64) + 1) > peak - sections.DEPTH)):
+    memory = size * 0
+    while (memory < size) & (
+        (memory * decay < order) | (log_envelope(order, decay, memory.to(tl.float64) + 1) > peak - sections.DEPTH)
+    ):
         n = (memory + j + 1).to(tl.float64)
         value = tl.where(memory + j < size, tl.exp(log_envelope(order, decay, n)), 0.0)
-        a, b, c = value[None, :], (value * tl.log(n * decay / order))[None, :], (value * (1 - n * decay / order))[None, :]
-        sums = (sums[0] + a * cos, sums[1] + a * sin, sums[2] + b * cos, sums[3] + b * sin, sums[4] + c * cos, sums[5] + c * sin)
+        a, b, c = (
+            value[None, :],
+            (value * tl.log(n * decay / order))[None, :],
+            (value * (1 - n * decay / order))[None, :],
+        )
+        sums = (
+            sums[0] + a * cos,
+            sums[1] + a * sin,
+            sums[2] + b * cos,
+            sums[3] + b * sin,
+            sums[4] + c * cos,
+            sums[5] + c * sin,
+        )
         cos, sin = cos * step_cos - sin * step_sin, cos * step_sin + sin * step_cos
         memory += 64
     real, imag = tl.zeros((16, _POINTS), tl.float64), tl.zeros((16, _POINTS), tl.float64)
@@ -55,7 +68,9 @@ def _pick(matrix: tl.tensor, which: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _solve(order: tl.tensor, decay: tl.tensor, angles: tl.tensor, real: tl.tensor, imag: tl.tensor, count: tl.tensor) -> tl.tuple:
+def _solve(
+    order: tl.tensor, decay: tl.tensor, angles: tl.tensor, real: tl.tensor, imag: tl.tensor, count: tl.tensor
+) -> tl.tuple:
     """Poles, a matrix whose rows ``MOST`` on are minus the weights, the log of the gain, and whether the fit passes."""
     k = tl.arange(0, 16)
     row = k[:, None]
@@ -100,7 +115,11 @@ def _solve(order: tl.tensor, decay: tl.tensor, angles: tl.tensor, real: tl.tenso
 def design(out: tl.tensor, taps: tl.tensor, table: tl.tensor, filters: tl.tensor, size: tl.tensor) -> None:
     """Fill a filter's column of ``out``. If no cascade fits, fill its six rows of ``taps`` for direct convolution."""
     c, k, p = tl.program_id(0), tl.arange(0, 16), tl.arange(0, _POINTS)
-    order, decay, omega = tl.load(table + filters + c), tl.load(table + 2 * filters + c), tl.load(table + 3 * filters + c)
+    order, decay, omega = (
+        tl.load(table + filters + c),
+        tl.load(table + 2 * filters + c),
+        tl.load(table + 3 * filters + c),
+    )
     lowest = tl.minimum(0.25 * decay / tl.sqrt(order), 0.05)
     angles = tl.where(p == 0, 0.0, lowest * tl.exp(tl.log(math.pi / lowest) * (p - 1) / (_POINTS - 2)))
     real, imag, memory = _responses(order, decay, size, angles)

@@ -43,11 +43,15 @@ def _prepare(x: Tensor, table: Tensor, framing: Framing) -> tuple[Tensor, Tensor
     return coefficients, taps, window
 
 
-def _direct(out: Tensor, other: Tensor, x: Tensor, prepared: tuple[Tensor, ...], framing: Framing, **flags: int) -> None:
+def _direct(
+    out: Tensor, other: Tensor, x: Tensor, prepared: tuple[Tensor, ...], framing: Framing, **flags: int
+) -> None:
     coefficients, taps, window = prepared
     workers = min(len(x) * triton.cdiv(framing.count, misfits.FRAMES.value), 256)
     sizes = len(x), len(taps), framing.size, x.size(1), *framing[1:]
-    launch(misfits.direct, workers * len(taps), out, other, x, taps, coefficients, window, *sizes, **flags, num_stages=1)
+    launch(
+        misfits.direct, workers * len(taps), out, other, x, taps, coefficients, window, *sizes, **flags, num_stages=1
+    )
 
 
 def energy(x: Tensor, table: Tensor, framing: Framing, by_order: bool, by_shape: bool) -> tuple[Tensor, Tensor]:

@@ -57,7 +57,9 @@ def backward(
     carry, offset = keep * 0, tl.exp(root * tl.log(delta))
     for first in range(0, frames, BLOCK):
         t = first + tl.arange(0, BLOCK)
-        totals, carry = _scan(tl.load(energy + row * frames + t, t < frames, 0.0).to(tl.float64), keep, carry, t < frames)
+        totals, carry = _scan(
+            tl.load(energy + row * frames + t, t < frames, 0.0).to(tl.float64), keep, carry, t < frames
+        )
         tl.store(kept + row * frames + t, totals, t < frames)
     tl.debug_barrier()
     carry, by_keep, by_alpha, by_delta, by_root = keep * 0, keep * 0, keep * 0, keep * 0, keep * 0
@@ -102,5 +104,7 @@ def gradients(
     kept, by_values = energy.new_empty(energy.shape), energy.new_empty(len(energy), *values.shape)
     by_energy = energy.new_empty(energy.shape) if for_energy else kept
     inputs = grad.contiguous(), energy.contiguous(), values.contiguous(), *energy.shape[1:], eps
-    launch(backward, len(energy) * energy.size(1), by_energy, by_values, kept, *inputs, FOR_ENERGY=for_energy, BLOCK=BLOCK)
+    launch(
+        backward, len(energy) * energy.size(1), by_energy, by_values, kept, *inputs, FOR_ENERGY=for_energy, BLOCK=BLOCK
+    )
     return by_energy if for_energy else energy.new_empty(0), by_values.sum(0) if for_values else values.new_empty(0)

@@ -31,7 +31,9 @@ def _waves(shape: tl.tensor, filters: tl.tensor, size: tl.tensor, k: tl.tensor) 
 
 
 @triton.jit
-def norms(out: tl.tensor, slopes: tl.tensor, shape: tl.tensor, filters: tl.tensor, size: tl.tensor, ENERGY: tl.constexpr) -> None:
+def norms(
+    out: tl.tensor, slopes: tl.tensor, shape: tl.tensor, filters: tl.tensor, size: tl.tensor, ENERGY: tl.constexpr
+) -> None:
     c = tl.program_id(0)
     order, decay = tl.load(shape + c), tl.load(shape + filters + c)
     zero = tl.zeros((BLOCK,), tl.float64)
@@ -69,7 +71,9 @@ def fill(out: tl.tensor, table: tl.tensor, filters: tl.tensor, size: tl.tensor, 
 
 
 @triton.jit
-def reduce(out: tl.tensor, grad: tl.tensor, table: tl.tensor, filters: tl.tensor, size: tl.tensor, ANALYTIC: tl.constexpr) -> None:
+def reduce(
+    out: tl.tensor, grad: tl.tensor, table: tl.tensor, filters: tl.tensor, size: tl.tensor, ANALYTIC: tl.constexpr
+) -> None:
     c = tl.program_id(0)
     order, decay = tl.load(table + filters + c), tl.load(table + 2 * filters + c)
     zero = tl.zeros((BLOCK,), tl.float64)
@@ -80,7 +84,11 @@ def reduce(out: tl.tensor, grad: tl.tensor, table: tl.tensor, filters: tl.tensor
         real = envelope * tl.load(grad + c * size + k, k < size, 0.0)
         imag = envelope * tl.load(grad + (filters + c) * size + k, k < size, 0.0) if ANALYTIC else zero
         p, q = real * cos + imag * sin, imag * cos - real * sin
-        along, by_order, by_decay = along + p, by_order + p * tl.log(n * decay / order), by_decay + p * (order / decay - n)
+        along, by_order, by_decay = (
+            along + p,
+            by_order + p * tl.log(n * decay / order),
+            by_decay + p * (order / decay - n),
+        )
         by_omega, by_phase = by_omega + n * q, by_phase + q
     level = tl.exp(log_peak(order, decay, size))
     scale = level * tl.load(table + c)
@@ -106,5 +114,7 @@ def taps(table: Tensor, size: int, analytic: bool, dtype: torch.dtype) -> Tensor
 
 def gradients(grad: Tensor, table: Tensor) -> Tensor:
     out, (parts, filters, size) = table.new_empty(table.shape), grad.shape
-    launch(reduce, filters, out, grad.contiguous(), table.contiguous(), filters, size, ANALYTIC=parts == 2, num_warps=16)
+    launch(
+        reduce, filters, out, grad.contiguous(), table.contiguous(), filters, size, ANALYTIC=parts == 2, num_warps=16
+    )
     return out
