@@ -6,6 +6,7 @@ import io as streams
 import json
 import struct
 import sys
+import unicodedata
 import zipfile
 
 import numpy as np
@@ -191,7 +192,13 @@ def test_events_read_back_equal(scratch, rows, rate, suffix):
 def test_labels_stay_text_and_read_back_equal(scratch, label):
     write_table(scratch / "a.csv", ["file", "label"], [["a.wav", label]])
     assert list(csv.reader((scratch / "a.csv").read_text("utf-8").split("\n")))[1][1][0] not in "=+-@"
-    assert read_labels(scratch / "a.csv") == {"a.wav": label}
+    assert read_labels(scratch / "a.csv") == {"a.wav": unicodedata.normalize("NFC", label)}
+
+
+def test_two_spellings_of_a_label_are_caught(scratch):
+    (scratch / "a.csv").write_text("file,label\na.wav,dog\nb.wav,Dog\n")
+    with pytest.raises(ValueError, match="line 3: 'Dog' and 'dog'"):
+        read_labels(scratch / "a.csv")
 
 
 @given(st.integers(0, 99), st.sampled_from(["peak", "energy", "none"]), st.booleans(), st.sampled_from([None, 32.0]))

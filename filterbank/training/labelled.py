@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,12 +18,21 @@ from .data import Item, Items
 _ALIASES = {"filename": "file", "file_name": "file", "path": "file", "class": "label", "category": "label"}
 
 
+def _composed(text: str) -> str:
+    """macOS names files with accents apart from their letters, and spreadsheets keep them together."""
+    return unicodedata.normalize("NFC", text)
+
+
 def read_labels(path: str) -> dict[str, str]:
     """A table with the columns ``file`` and ``label``, as a mapping from relative path to label."""
     table = read_table(path, ("file", "label"), (), _ALIASES)
     labels: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for row, (file, label) in enumerate(zip(table.text("file"), table.text("label"), strict=True)):
-        name = os.path.normpath(file.replace("\\", "/"))
+        name, label = _composed(os.path.normpath(file.replace("\\", "/"))), _composed(label)
+        likeness = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        if len(likeness) > 1 and spellings.setdefault(likeness, label) != label:  # "a" and "A" may well differ.
+            raise table.fault(row, f"{label!r} and {spellings[likeness]!r} would be two classes; spell them alike")
         if labels.setdefault(name, label) != label:
             raise table.fault(row, f"{file} is labelled both {labels[name]!r} and {label!r}; keep one")
     return labels
@@ -70,7 +80,7 @@ class LabelledFolder(FileData):
         if self.labels or table in self._tables or os.path.isfile(table):
             if table not in self._tables:
                 self._tables[table] = read_labels(table)
-            for key in (relative, os.path.abspath(file), os.path.basename(file)):
+            for key in map(_composed, (relative, os.path.abspath(file), os.path.basename(file))):
                 if key in self._tables[table]:
                     return self._tables[table][key]
             raise ValueError(f"{table} has no row for {relative}; add one, or move the file away")
