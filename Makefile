@@ -7,7 +7,7 @@ demo: .venv/base
 	$(BIN)/filterbank fit --data.path data/speech --trainer.max_epochs 6
 
 test: lint
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2
 
 lint: .venv/test
 	$(BIN)/ruff check .

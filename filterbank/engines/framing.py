@@ -1,10 +1,8 @@
 """Where a cochleagram's frames lie, and pooling over them in plain torch."""
 
-import functools
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -32,11 +30,6 @@ def window(win: int, like: Tensor) -> Tensor:
     """The periodic Hann window, scaled to sum to 1."""
     n = torch.arange(win, dtype=like.dtype, device=like.device)
     return torch.sin(n * (math.pi / win)) ** 2 * (2 / win) if win > 1 else n + 1
-
-
-@functools.lru_cache(maxsize=8)
-def hann(win: int) -> np.ndarray:
-    return window(win, torch.empty(0, dtype=torch.float64, device="cpu")).numpy()
 
 
 def _folded_window(hop: int, win: int, like: Tensor) -> Tensor:

@@ -91,7 +91,10 @@ class PCEN(nn.Module):
         raw = torch.stack([self.raw_smoothing, self.raw_alpha, self.raw_delta, self.raw_root])
         if self._detached:
             raw = raw.detach()
-        return torch.addcmul(self.low.to(dtype), self.span.to(dtype), raw.to(dtype).sigmoid()).exp()
+        low, span = self.low, self.span
+        if raw.dtype != dtype:
+            low, span, raw = low.to(dtype), span.to(dtype), raw.to(dtype)
+        return torch.addcmul(low, span, raw.sigmoid()).exp()
 
 
 def log(energy: Tensor, floor: float = FLOOR) -> Tensor:

@@ -20,6 +20,12 @@ def _product(builder: Any, a: Any, b: Any) -> Any:
     return builder.fmul(a, b, flags=_FUSE)
 
 
+def _product_plus(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """``a * b + c``, fused this way even where ``c`` is a product too."""
+    kind = ir.FunctionType(VECTOR, [VECTOR] * 3)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32"), [a, b, c])
+
+
 @intrinsic
 def at_rest(_: Any, sections: Any) -> Any:
     """Zero states, as many as the tuple ``sections`` is long."""
@@ -28,16 +34,37 @@ def at_rest(_: Any, sections: Any) -> Any:
 
 
 @intrinsic
+def recall(_: Any, base: Any, sections: Any) -> Any:
+    """The states that ``park`` left at ``base``."""
+    kind = types.UniTuple(vector, len(sections))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_tuple(builder, kind, [_row(builder, args[0], k) for k in range(len(kind))])
+
+    return kind(base, sections), emit
+
+
+@intrinsic
+def park(_: Any, base: Any, states: Any) -> Any:
+    """Write the states to memory, which frees their registers for another cascade."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for k, state in enumerate(cgutils.unpack_tuple(builder, args[1])):
+            builder.store(state, address(builder, args[0], ir.IntType(32)(k * LANES)), align=4)
+
+    return types.void(base, states), emit
+
+
+@intrinsic
 def advance(_: Any, states: Any, poles: Any, value: Any) -> Any:
     """The states one sample on, with ``value`` fed to the first section. No section waits for another."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         old = cgutils.unpack_tuple(builder, args[0])
-        new = [
-            builder.fadd(_product(builder, _row(builder, args[1], k), state), fed, flags=_FUSE)
-            for k, (state, fed) in enumerate(zip(old, [args[2], *old], strict=False))
-        ]
-        return context.make_tuple(builder, states, new)
+        fed, factors = [args[2], *old], cgutils.unpack_tuple(builder, args[1])
+        # Last section first, so that each can stay in its register.
+        new = [_product_plus(builder, factors[k], old[k], fed[k]) for k in reversed(range(len(old)))]
+        return context.make_tuple(builder, states, new[::-1])
 
     return states(states, poles, vector), emit
 

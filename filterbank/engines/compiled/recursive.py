@@ -2,8 +2,10 @@
 
 Training carries each frame's slopes in the order, decay and frequency along with its value, so that backward for the
 bank is a weighted sum. Work is cut into stretches of time, each started from rest one envelope's length early.
+The real and imaginary cascades take each chunk in turn: together their states would not fit in AVX2's 16 registers.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ from numpy import ndarray
 from torch import Tensor
 
 from .. import blockwise
-from ..framing import Framing, hann
-from .cascade import advance, at_rest, mix, weigh
+from ..framing import Framing
+from ..framing import window as hann
+from .cascade import advance, at_rest, mix, park, recall, weigh
 from .design import CHUNK, MOST, POLES, ROWS, SCALE, TURN, WAVE, WEIGHTS, Design, design
 from .runtime import array, inline, kernel, run, shares
 from .simd import FLUSH, LANES, aligned, load, pointer, set_flush, splat, store, total
@@ -30,6 +33,14 @@ def _chunk(out: Any, x: Any, length: int, start: int) -> Any:
     for j in range(CHUNK):
         out[j] = x[start + j] if start + j < length else 0.0
     return out
+
+
+@inline
+def _skim(states: Any, poles: Any, samples: Any, wave: Any) -> Any:
+    """The real or imaginary states after a chunk, with no output."""
+    for j in range(CHUNK):
+        states = advance(states, poles, splat(samples[j]) * load(wave, 2 * j * LANES))
+    return states
 
 
 @inline
@@ -52,45 +63,54 @@ def _energy(
     """Run ``tasks``, rows of item, group, first and last frame. Only the lengths of the last three tuples matter."""
     outputs = 1 + len(by_order) + 2 * len(by_shape)
     win, length = len(window) - 2 * CHUNK, x.shape[1]
-    edge, power = pointer(scratch, 0), pointer(scratch, CHUNK)
+    edge, reals, imags = pointer(scratch, 0), pointer(scratch, CHUNK), pointer(scratch, CHUNK + MOST * LANES)
+    power = pointer(imags, MOST * LANES)
     sums = pointer(power, outputs * CHUNK * LANES)
     flush = set_flush(FLUSH)
     for task in range(len(tasks)):
         item, group, low, high = tasks[task, 0], tasks[task, 1], tasks[task, 2], tasks[task, 3]
         table, signal = pointer(coefficients, group * ROWS * LANES), pointer(x, item * length)
-        poles, weights, wave = (
-            pointer(table, POLES * LANES),
-            pointer(table, WEIGHTS * LANES),
-            pointer(table, WAVE * LANES),
-        )
+        poles, weights = recall(pointer(table, POLES * LANES), sections), pointer(table, WEIGHTS * LANES)
+        order_weights, shape_weights = pointer(weights, MOST * LANES), pointer(weights, 2 * MOST * LANES)
+        wave = pointer(table, WAVE * LANES)
         for index in range((high - low) * outputs):
             store(sums, index * LANES, splat(0.0))
-        real = imag = at_rest(sections)
+        park(reals, at_rest(sections))
+        park(imags, at_rest(sections))
         opening = end + low * hop - win
         for start in range(max(0, opening - memory[group]) // CHUNK * CHUNK, end + (high - 1) * hop, CHUNK):
             samples = _chunk(edge, signal, length, start)
             frames = _frames_over(start, end, hop, win, low, high)
             if len(frames) == 0:
-                for j in range(CHUNK):
-                    value = splat(samples[j])
-                    real = advance(real, poles, value * load(wave, 2 * j * LANES))
-                    imag = advance(imag, poles, value * load(wave, (2 * j + 1) * LANES))
+                park(reals, _skim(recall(reals, sections), poles, samples, wave))
+                imag = _skim(recall(imags, sections), poles, samples, pointer(wave, LANES))
             else:
+                real = recall(reals, sections)
                 for j in range(CHUNK):
-                    value = splat(samples[j])
-                    real = advance(real, poles, value * load(wave, 2 * j * LANES))
-                    imag = advance(imag, poles, value * load(wave, (2 * j + 1) * LANES))
-                    a, b = weigh(real, weights), weigh(imag, weights)
+                    real = advance(real, poles, splat(samples[j]) * load(wave, 2 * j * LANES))
+                    store(power, j * LANES, weigh(real, weights))
+                    if len(by_order):
+                        store(power, (CHUNK + j) * LANES, weigh(real, order_weights))
+                    if len(by_shape):
+                        store(power, ((outputs - 1) * CHUNK + j) * LANES, weigh(real, shape_weights))
+                park(reals, real)
+                imag = recall(imags, sections)
+                for j in range(CHUNK):
+                    imag = advance(imag, poles, splat(samples[j]) * load(wave, (2 * j + 1) * LANES))
+                    a, b = load(power, j * LANES), weigh(imag, weights)
                     store(power, j * LANES, a * a + b * b)
                     if len(by_order):
-                        row = pointer(weights, MOST * LANES)
-                        store(power, (CHUNK + j) * LANES, a * weigh(real, row) + b * weigh(imag, row))
+                        at = (CHUNK + j) * LANES
+                        store(power, at, a * load(power, at) + b * weigh(imag, order_weights))
                     if len(by_shape):
-                        row = pointer(weights, 2 * MOST * LANES)
-                        c, d = weigh(real, row), weigh(imag, row)
-                        store(power, ((outputs - 2) * CHUNK + j) * LANES, a * c + b * d)
-                        store(power, ((outputs - 1) * CHUNK + j) * LANES, a * d - b * c)
-            real, imag = _turned(real, imag, load(table, TURN * LANES), load(table, (TURN + 1) * LANES))
+                        at = ((outputs - 1) * CHUNK + j) * LANES
+                        c, d = load(power, at), weigh(imag, shape_weights)
+                        store(power, at - CHUNK * LANES, a * c + b * d)
+                        store(power, at, a * d - b * c)
+            cos, sin = load(table, TURN * LANES), load(table, (TURN + 1) * LANES)
+            real, imag = _turned(recall(reals, sections), imag, cos, sin)
+            park(reals, real)
+            park(imags, imag)
             for frame in frames:
                 inside = start - (end + frame * hop - win)
                 w = pointer(window, CHUNK + inside)
@@ -131,7 +151,7 @@ def _input_gradient(
         for group in groups:
             table = pointer(coefficients, group * ROWS * LANES)
             poles, weights, wave = (
-                pointer(table, POLES * LANES),
+                recall(pointer(table, POLES * LANES), sections),
                 pointer(table, WEIGHTS * LANES),
                 pointer(table, WAVE * LANES),
             )
@@ -151,11 +171,11 @@ def _input_gradient(
                     for j in range(CHUNK):
                         store(spread, j * LANES, load(spread, j * LANES) + splat(w[j]) * g)
                 for j in range(CHUNK):
-                    value, g = splat(samples[j]), load(spread, j * LANES)
-                    real = advance(real, poles, value * load(wave, 2 * j * LANES))
-                    imag = advance(imag, poles, value * load(wave, (2 * j + 1) * LANES))
-                    store(z, 2 * j * LANES, g * weigh(real, weights))
-                    store(z, (2 * j + 1) * LANES, g * weigh(imag, weights))
+                    real = advance(real, poles, splat(samples[j]) * load(wave, 2 * j * LANES))
+                    store(z, 2 * j * LANES, load(spread, j * LANES) * weigh(real, weights))
+                for j in range(CHUNK):
+                    imag = advance(imag, poles, splat(samples[j]) * load(wave, (2 * j + 1) * LANES))
+                    store(z, (2 * j + 1) * LANES, load(spread, j * LANES) * weigh(imag, weights))
                 real, imag = _turned(real, imag, cos, sin)
             real = imag = at_rest(sections)
             unscale = load(table, (SCALE + 1) * LANES)
@@ -163,19 +183,24 @@ def _input_gradient(
                 z = pointer(kept, 2 * (start - low) * LANES)
                 for j in range(CHUNK - 1, -1, -1):
                     real = advance(real, poles, load(z, 2 * j * LANES))
+                    store(spread, j * LANES, unscale * load(wave, 2 * j * LANES) * weigh(real, weights))
+                for j in range(CHUNK - 1, -1, -1):
                     imag = advance(imag, poles, load(z, (2 * j + 1) * LANES))
                     if start + j < high:
-                        a, b = unscale * load(wave, 2 * j * LANES), unscale * load(wave, (2 * j + 1) * LANES)
-                        target[start + j] += total(a * weigh(real, weights) + b * weigh(imag, weights))
+                        b = unscale * load(wave, (2 * j + 1) * LANES)
+                        target[start + j] += total(load(spread, j * LANES) + b * weigh(imag, weights))
                 real, imag = _turned(real, imag, cos, splat(0.0) - sin)
     set_flush(flush)
 
 
+@functools.lru_cache(8)
+def _window(win: int) -> ndarray:
+    return np.pad(hann(win, torch.empty(0, dtype=torch.float64, device="cpu")).numpy(), CHUNK).astype(np.float32)
+
+
 def _prepare(table: Tensor, framing: Framing, slopes: bool) -> tuple[Design, ndarray, ndarray]:
     rows = array(table)
-    window = np.zeros(framing.win + 2 * CHUNK, np.float32)
-    window[CHUNK:-CHUNK] = hann(framing.win)
-    return design(rows[1:4].tobytes(), framing.size, slopes), rows, window
+    return design(rows[1:4].tobytes(), framing.size, slopes), rows, _window(framing.win)
 
 
 def _stretches(length: int, most: int, others: int, step: int) -> list[tuple[int, int]]:
@@ -190,13 +215,15 @@ def _stretches(length: int, most: int, others: int, step: int) -> list[tuple[int
 def energy(x: Tensor, table: Tensor, framing: Framing, by_order: bool, by_shape: bool) -> tuple[Tensor, Tensor]:
     plan, rows, window = _prepare(table, framing, by_order or by_shape)
     square = rows[0] ** 2
-    factors = np.array([square, *[2 * square] * by_order, *[2 * square * rows[1] / rows[2]] * (2 * by_shape)])
+    factors = square[None]
+    if by_order or by_shape:
+        factors = np.array([square, *[2 * square] * by_order, *[2 * square * rows[1] / rows[2]] * (2 * by_shape)])
     out = np.empty((len(x), rows.shape[1], framing.count), np.float32)
     slopes = np.empty((len(factors) - 1, *out.shape), np.float32)
     shared = out, slopes, array(x), factors, plan.coefficients, plan.members, plan.memory, window
     most = min(-(-max(_STRETCH, 10 * max(plan.memory.tolist(), default=0)) // framing.hop), _MAX_FRAMES)
     stretches = _stretches(framing.count, most, len(x) * len(plan.members), 1)
-    size = CHUNK + (CHUNK + stretches[0][1]) * len(factors) * LANES
+    size = CHUNK + (2 * MOST + (CHUNK + stretches[0][1]) * len(factors)) * LANES
 
     def work(job: tuple[tuple[int, ...], ndarray]) -> None:
         sections, tasks = job
