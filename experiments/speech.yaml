@@ -13,5 +13,8 @@ data:
 optimizer:
   class_path: torch.optim.Adam
   init_args: {lr: 0.02}
-run:
-  patience: 5
+lr_scheduler:  # At a constant rate the result wanders by 0.2 dB from seed to seed.
+  class_path: torch.optim.lr_scheduler.CosineAnnealingLR
+  init_args: {T_max: 6}
+trainer:
+  max_epochs: 6

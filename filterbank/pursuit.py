@@ -37,8 +37,8 @@ def matching_pursuit(
     >>> from filterbank import Synthesis
     >>> bank = Gammatone(16000, 8)
     >>> audio = Synthesis(bank)(Events(torch.tensor([40]), torch.tensor([5]), torch.tensor([2.0])), length=800)
-    >>> matching_pursuit(bank, audio, n_events=1)
-    Events(time=tensor([40]), channel=tensor([5]), amplitude=tensor([2.0000]))
+    >>> [round(part.item(), 3) for part in matching_pursuit(bank, audio, n_events=1)]
+    [40, 5, 2.0]
     """
     check_bank(bank)
     checks.signal("audio", audio)

@@ -33,8 +33,9 @@ def worst_db(got, want):
     return (10 * (got / want).log10())[want > 1e-8 * want.max()].abs().max()
 
 
-def misfits(bank):
-    return design.design(bank._table("auto")[1:4].detach().numpy().tobytes(), bank.kernel_size, True).misfits.tolist()
+def misfits(bank, win=200):
+    shape = bank._table("auto")[1:4].detach().numpy().tobytes()
+    return design.design(shape, bank.kernel_size, win, True).misfits.tolist()
 
 
 @pytest.mark.parametrize("engine", ["masked", "fft"])
@@ -45,15 +46,15 @@ def test_the_references_are_the_definition(engine, hop, win):
     assert error(layer(x), definition(bank, x, hop, win)) < 1e-12
 
 
-@pytest.mark.parametrize("order", [1.2, 1.7, 2.5, 4.0, 5.3, 6.6, 8.0])
+@pytest.mark.parametrize("order", [1.2, 1.7, 2.5, 4.0, 5.3, 5.8, 6.6, 8.0])
 @pytest.mark.parametrize(
-    ("rate", "hop", "win"), [(8000, 80, 200), (16000, 37, 64), (22050, 300, 100), (48000, 480, 1200)]
+    ("rate", "hop", "win"), [(8000, 80, 200), (16000, 37, 64), (16000, 3, 4), (22050, 300, 100), (48000, 480, 1200)]
 )
 def test_accuracy_on_speech(clips, order, rate, hop, win):
     x = torch.from_numpy(signal.resample_poly(clips[int(3 * order) % 6, :12000].numpy(), rate, 16000))
     bank = Gammatone(rate, 16, order=order, phase=0.4, trainable=True)
     make = lambda b, engine: Cochleagram(b, hop_length=hop, win_length=win, compression=None, engine=engine)  # noqa: E731
-    assert misfits(bank) == []
+    assert misfits(bank, win) in ([], [0] * (win < rate // 100))  # Under a short window the longest may go by FFT.
     with torch.no_grad():
         assert worst_db(make(bank, "recursive")(x), definition(bank, x, hop, win)) < 0.05
     assert_matches_reference(make, bank, "recursive", x, 1e-3, 1e-2, reference="fft")

@@ -57,7 +57,9 @@ def test_it_stops_at_the_target_snr(target):
         [[1e-4], [1e4]]
     )
     events = matching_pursuit(bank, audio, n_events=20000, snr_db=target)
-    assert achieved(bank, events, audio).tolist() == pytest.approx([target + 0.1] * 2, abs=0.11)
+    assert (achieved(bank, events, audio) >= target - 0.01).all()
+    last = torch.arange(events.time.size(1)) == (events.amplitude != 0).sum(1, keepdim=True) - 1
+    assert (achieved(bank, events._replace(amplitude=events.amplitude * ~last), audio) < target + 0.01).all()
 
 
 def test_threads_batches_silence_and_dead_filters(threads):

@@ -18,7 +18,10 @@ MAX_CROWDING = 2.2
 
 POINTS = 32  # frequencies of the fit: 0, then log-spaced up to Nyquist
 FLOOR = 1e-4  # The response is fitted in relative error down to this, 80 dB under its peak.
-TOLERANCE = 2.5e-3  # 0.02 dB at any frequency
+TOLERANCE = 4e-3  # 0.035 dB at any frequency
+IN_BAND = 6.0  # The extra weight on errors at the peak: most energy lies there, and the slopes pass through zero.
+WIDE_WINDOW = 3.0  # A window shorter than this many envelope widths sees nulls, so the tolerance falls as its square.
+MIN_SHARE = 0.01  # of the tolerance
 SLOPE_WEIGHT = 1 / 3  # The slopes' responses may be three times as far off.
 ROUNDING = 3e-7  # float32 noise, charged on the sum of the terms' magnitudes
 DEPTH = 18.0  # An envelope has ended once it is exp(-DEPTH) of its peak.

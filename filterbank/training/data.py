@@ -137,7 +137,10 @@ class BankData(LightningDataModule):
         self._seed = self.trainer.strategy.broadcast(self._seed)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"seed": self._seed, "epoch": self._epoch()}
+        assert self.trainer is not None
+        epochs, batches = self.trainer.fit_loop.epoch_progress.current, self.trainer.fit_loop.epoch_loop.batch_progress
+        following = epochs.ready if batches.is_last_batch else epochs.processed  # current_epoch lags at an epoch's end.
+        return {"seed": self._seed, "epoch": max(following, self._resumed_at)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._seed, self._resumed_at = state_dict["seed"], state_dict["epoch"]

@@ -18,15 +18,18 @@ from ..sections import (
     DEPTH,
     FASTEST,
     FLOOR,
+    IN_BAND,
     MAX_CROWDING,
     MAX_LOG_GAIN,
     MAX_REACH,
+    MIN_SHARE,
     POINTS,
     REACH,
     ROUNDING,
     SLOPE_WEIGHT,
     TOLERANCE,
-)  # fmt: skip
+    WIDE_WINDOW,
+)
 from .runtime import kernel, run, shares
 from .simd import LANES, aligned
 from .taps import envelope, logs
@@ -96,7 +99,7 @@ def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray) -> tu
     count = len(poles)
     columns = np.empty((count + 3, POINTS), np.complex128)
     for p in range(POINTS):
-        emphasis = 1 / (abs(targets[0, p]) + FLOOR * abs(targets[0, 0]))
+        emphasis = 1 / (abs(targets[0, p]) + FLOOR * abs(targets[0, 0])) + IN_BAND / abs(targets[0, 0])
         response = emphasis * z[p].conjugate()
         for k in range(count):
             below = 1 - poles[k] * z[p]
@@ -137,8 +140,9 @@ def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray) -> tu
 
 @kernel
 def _fit(
-    out: ndarray, counts: ndarray, memory: ndarray, shape: ndarray, log_n: ndarray, slopes: bool, first: int, step: int
-) -> None:
+    out: ndarray, counts: ndarray, memory: ndarray, shape: ndarray, log_n: ndarray, win: int, slopes: bool,
+    first: int, step: int,
+) -> None:  # fmt: skip
     """Fill a row of ``out`` for each filter, with the fewest sections that pass. Its count stays 0 if none do."""
     env, z, targets = np.empty(len(log_n)), np.ones(POINTS, np.complex128), np.empty((3, POINTS), np.complex128)
     poles, weights = np.empty(MOST), np.empty((3, MOST))
@@ -152,6 +156,7 @@ def _fit(
         for p in range(1, POINTS):
             z[p], angle = complex(math.cos(angle), -math.sin(angle)), angle * ratio
         _responses(targets, z, env, log_n, memory[c], decay / order)
+        share = min(max((win * decay / WIDE_WINDOW) ** 2 / order, MIN_SHARE), 1.0)
         for count in COUNTS:
             exact = count == COUNTS[0]
             if count < order - 1e-3 or (exact and (slopes or abs(order - round(order)) > 1e-5)):
@@ -162,7 +167,7 @@ def _fit(
             for k in range(count):
                 log_gain -= math.log(1 - poles[k])
             # The slopes are judged even when unused, so that training and inference run the very same filter.
-            worst = 25 * error if exact else max(error, SLOPE_WEIGHT * slope_error)
+            worst = max(25.0, 1 / share) * error if exact else max(error / share, SLOPE_WEIGHT * slope_error)
             if not (worst <= TOLERANCE and log_gain <= MAX_LOG_GAIN):
                 continue
             counts[c], scale, row = count, math.exp(-log_gain / 2), out[c]
@@ -179,14 +184,14 @@ def _fit(
 
 
 @functools.lru_cache(maxsize=8)
-def design(shape: bytes, size: int, slopes: bool) -> Design:
+def design(shape: bytes, size: int, win: int, slopes: bool) -> Design:
     """The design for float64 rows of order, decay and omega. A frozen bank, a stream and backward all reuse it."""
     rows = np.frombuffer(shape).reshape(3, -1)
     filters, log_n = rows.shape[1], logs(size)
     found = np.zeros((filters + 1, ROWS), np.float32)  # The last row, all zeros, fills the empty lanes.
     counts, memory = np.zeros(filters + 1, np.int64), np.zeros(filters + 1, np.int64)
     threads = len(shares(filters))
-    run(lambda first: _fit(found[:-1], counts, memory, rows, log_n, slopes, first, threads), range(threads))
+    run(lambda first: _fit(found[:-1], counts, memory, rows, log_n, win, slopes, first, threads), range(threads))
     # Like goes with like. A filter among longer cascades has zero weights on the sections that it does not need.
     ranked = np.lexsort((memory[:-1], counts[:-1]))[::-1]
     fitted = ranked[counts[ranked] > 0]

@@ -200,7 +200,7 @@ def _window(win: int) -> ndarray:
 
 def _prepare(table: Tensor, framing: Framing, slopes: bool) -> tuple[Design, ndarray, ndarray]:
     rows = array(table)
-    return design(rows[1:4].tobytes(), framing.size, slopes), rows, _window(framing.win)
+    return design(rows[1:4].tobytes(), framing.size, framing.win, slopes), rows, _window(framing.win)
 
 
 def _stretches(length: int, most: int, others: int, step: int) -> list[tuple[int, int]]:

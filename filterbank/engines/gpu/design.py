@@ -69,8 +69,9 @@ def _pick(matrix: tl.tensor, which: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _solve(
-    order: tl.tensor, decay: tl.tensor, angles: tl.tensor, real: tl.tensor, imag: tl.tensor, count: tl.tensor
-) -> tl.tuple:
+    order: tl.tensor, decay: tl.tensor, angles: tl.tensor, real: tl.tensor, imag: tl.tensor, count: tl.tensor,
+    win: tl.tensor,
+) -> tl.tuple:  # fmt: skip
     """Poles, a matrix whose rows ``MOST`` on are minus the weights, the log of the gain, and whether the fit passes."""
     k = tl.arange(0, 16)
     row = k[:, None]
@@ -84,7 +85,7 @@ def _solve(
     cos, sin = tl.cos(angles), -tl.sin(angles)
     a, b = _pick(real, MOST), _pick(imag, MOST)
     magnitude = tl.sqrt(a * a + b * b)
-    emphasis = 1 / (magnitude + sections.FLOOR * tl.max(magnitude))
+    emphasis = 1 / (magnitude + sections.FLOOR * tl.max(magnitude)) + sections.IN_BAND / tl.max(magnitude)
     real, imag, a, b = real * emphasis[None, :], imag * emphasis[None, :], emphasis * cos, -emphasis * sin
     for section in range(count):
         pole = tl.sum(tl.where(k == section, poles, 0.0))
@@ -102,17 +103,22 @@ def _solve(
         mixture -= share * _pick(mixture, section)[None, :]
     log_gain = -tl.sum(tl.log(1 - poles))
     passed = log_gain <= sections.MAX_LOG_GAIN
+    widths = win * decay / sections.WIDE_WINDOW
+    strictness = 1 / tl.minimum(tl.maximum(widths * widths / order, sections.MIN_SHARE), 1.0)
     for which in tl.static_range(3):
         weights = _pick(mixture, MOST + which)[:, None]
         a, b = tl.sum(weights * real, 0), tl.sum(weights * imag, 0)
         terms = tl.sum(tl.where(row < MOST, tl.abs(weights * real) + tl.abs(weights * imag), 0.0), 0)
-        error = (tl.sqrt(a * a + b * b) + sections.ROUNDING * terms) * (1.0 if which == 0 else sections.SLOPE_WEIGHT)
+        error = tl.sqrt(a * a + b * b) + sections.ROUNDING * terms
+        error *= strictness if which == 0 else sections.SLOPE_WEIGHT
         passed = passed & (tl.sum((error <= sections.TOLERANCE).to(tl.int32)) == _POINTS)
     return poles, mixture, log_gain, passed
 
 
-@triton.jit(do_not_specialize=["filters", "size"])
-def design(out: tl.tensor, taps: tl.tensor, table: tl.tensor, filters: tl.tensor, size: tl.tensor) -> None:
+@triton.jit(do_not_specialize=["filters", "size", "win"])
+def design(
+    out: tl.tensor, taps: tl.tensor, table: tl.tensor, filters: tl.tensor, size: tl.tensor, win: tl.tensor
+) -> None:
     """Fill a filter's column of ``out``. If no cascade fits, fill its six rows of ``taps`` for direct convolution."""
     c, k, p = tl.program_id(0), tl.arange(0, 16), tl.arange(0, _POINTS)
     order, decay, omega = (
@@ -127,7 +133,7 @@ def design(out: tl.tensor, taps: tl.tensor, table: tl.tensor, filters: tl.tensor
     column, found = out + c, 0
     for count in range(FEW, MOST + 1, MOST - FEW):
         if found == 0:
-            poles, mixture, log_gain, passed = _solve(order, decay, angles, real, imag, count)
+            poles, mixture, log_gain, passed = _solve(order, decay, angles, real, imag, count, win)
             found = tl.where(passed, count, 0)
             scale = tl.exp(-log_gain / 2)
             tl.store(column + (k + POLES) * filters, tl.where(passed, poles, 0.0), k < MOST)

@@ -39,7 +39,7 @@ def _prepare(x: Tensor, table: Tensor, framing: Framing) -> tuple[Tensor, Tensor
     coefficients, taps = x.new_empty(design.ROWS.value, filters), x.new_empty(filters, 6, framing.size)
     window = x.new_empty(framing.win + 2 * _CHUNK)
     launch(hann, triton.cdiv(len(window), 256), window, framing.win)
-    launch(design.design, filters, coefficients, taps, table, filters, framing.size, num_warps=8)
+    launch(design.design, filters, coefficients, taps, table, filters, framing.size, framing.win, num_warps=8)
     return coefficients, taps, window
 
 
