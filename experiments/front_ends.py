@@ -27,7 +27,9 @@ def _peers(x: Tensor) -> dict[str, tuple[measure.Call, measure.Call | None]]:
     from speechbrain.nnet.CNN import SincConv
 
     layers = {
-        "nnAudio Gammatonegram": Gammatonegram(16000, 512, 400, 64, 160, fmin=60, trainable_bins=True, verbose=False),
+        "nnAudio Gammatonegram (by STFT)": Gammatonegram(
+            16000, 512, 400, 64, 160, fmin=60, trainable_bins=True, verbose=False
+        ),
         "SpeechBrain SincConv, 251 taps": SincConv(64, 251, in_channels=1),
         "SpeechBrain Leaf": Leaf(64, in_channels=1),
     }
@@ -120,7 +122,7 @@ def cochleagram(clips: Tensor, picture: Path | None) -> None:
         shown = (
             "MelSpectrogram",
             "Cochleagram",
-            "nnAudio Gammatonegram",
+            "nnAudio Gammatonegram (by STFT)",
             "SpeechBrain SincConv, 251 taps",
             "gammatone gtgram",
             "SpeechBrain Leaf",

@@ -64,43 +64,16 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
             one_program(last, cascade.energy, items, out, out, x, table, coefficients, window, *shape, count, 16, 0, 0)
             back, scratch = sparse("back", items, length), sparse("scratch", items, 2**15 // 2**4)
             one_program(
-                0,
-                cascade.input_gradient,
-                last,
-                back,
-                out,
-                x,
-                table,
-                coefficients,
-                window,
-                scratch,
-                0,
-                *shape,
-                256,
-                items,
-                16,
-            )
+                0, cascade.input_gradient, last, back, out, x, table, coefficients, window, scratch, 0, *shape, 256,
+                items, 16,
+            )  # fmt: skip
             assert error(back[last], blockwise.input_gradient(out[last:, None], alone, table, framing, False)[0]) < 1e-3
         else:
             for tile in (2 * last, 2 * last + 1):
                 one_program(
-                    tile,
-                    misfits.direct,
-                    2 * items,
-                    out,
-                    out,
-                    x,
-                    filters,
-                    coefficients,
-                    window,
-                    items,
-                    1,
-                    size,
-                    *shape[2:],
-                    0,
-                    0,
-                    False,
-                )
+                    tile, misfits.direct, 2 * items, out, out, x, filters, coefficients, window, items, 1, size,
+                    *shape[2:], 0, 0, False,
+                )  # fmt: skip
         assert error(out[last], blockwise.energy(alone, table, framing, False, False)[0][0, 0]) < 1e-3
 
 

@@ -63,17 +63,9 @@ def _(
 
 @torch.library.custom_op("filterbank::energy_input_backward", mutates_args=())
 def input_backward_op(
-    grad: Tensor,
-    x: Tensor,
-    table: Tensor,
-    size: int,
-    hop: int,
-    win: int,
-    end: int,
-    count: int,
-    slopes: bool,
+    grad: Tensor, x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, slopes: bool,
     engine: str,
-) -> Tensor:
+) -> Tensor:  # fmt: skip
     framing = Framing(size, hop, win, end, count)
     with modes.full_precision(x):
         return _backend(engine, x, framing).input_gradient(grad, x, table, framing, slopes)
@@ -81,17 +73,9 @@ def input_backward_op(
 
 @input_backward_op.register_fake
 def _(
-    grad: Tensor,
-    x: Tensor,
-    table: Tensor,
-    size: int,
-    hop: int,
-    win: int,
-    end: int,
-    count: int,
-    slopes: bool,
+    grad: Tensor, x: Tensor, table: Tensor, size: int, hop: int, win: int, end: int, count: int, slopes: bool,
     engine: str,
-) -> Tensor:
+) -> Tensor:  # fmt: skip
     return x.new_empty(x.shape)
 
 

@@ -87,15 +87,9 @@ def _samples(signal: tl.tensor, length: tl.tensor, start: tl.tensor) -> tl.tuple
 
 @triton.jit
 def _skim(
-    real: tl.tuple,
-    imag: tl.tuple,
-    poles: tl.tuple,
-    wave: tl.tuple,
-    signal: tl.tensor,
-    length: tl.tensor,
-    begin: tl.tensor,
-    stop: tl.tensor,
-) -> tl.tuple:
+    real: tl.tuple, imag: tl.tuple, poles: tl.tuple, wave: tl.tuple, signal: tl.tensor, length: tl.tensor,
+    begin: tl.tensor, stop: tl.tensor,
+) -> tl.tuple:  # fmt: skip
     """The states after the samples from ``begin`` to ``stop``, with no output."""
     for start in range(begin, stop, CHUNK):
         x = _samples(signal, length, start)
@@ -187,48 +181,14 @@ def energy(
     signal, opening, mine = x + item * length, end + low * hop - win, tl.minimum(count - low, stretch).to(tl.int32)
     if sections > FEW:
         _frames(
-            out + at,
-            slopes + at,
-            plane,
-            live,
-            factors,
-            signal,
-            length,
-            column,
-            filters,
-            memory,
-            window,
-            hop,
-            win,
-            opening,
-            mine,
-            MOST,
-            OPEN,
-            BY_ORDER,
-            BY_SHAPE,
-        )
+            out + at, slopes + at, plane, live, factors, signal, length, column, filters, memory, window, hop, win,
+            opening, mine, MOST, OPEN, BY_ORDER, BY_SHAPE,
+        )  # fmt: skip
     elif sections > 0:
         _frames(
-            out + at,
-            slopes + at,
-            plane,
-            live,
-            factors,
-            signal,
-            length,
-            column,
-            filters,
-            memory,
-            window,
-            hop,
-            win,
-            opening,
-            mine,
-            FEW,
-            OPEN,
-            BY_ORDER,
-            BY_SHAPE,
-        )
+            out + at, slopes + at, plane, live, factors, signal, length, column, filters, memory, window, hop, win,
+            opening, mine, FEW, OPEN, BY_ORDER, BY_SHAPE,
+        )  # fmt: skip
 
 
 @triton.jit
@@ -307,45 +267,11 @@ def input_gradient(
         target, source, signal = out + row * length, grad + (item * filters + c) * count, x + item * length
         if sections > FEW:
             _adjoint(
-                target,
-                source,
-                factor,
-                live,
-                signal,
-                length,
-                column,
-                filters,
-                memory,
-                window,
-                hop,
-                win,
-                end,
-                count,
-                low,
-                high,
-                mine,
-                MOST,
-                OPEN,
-            )
+                target, source, factor, live, signal, length, column, filters, memory, window, hop, win, end, count,
+                low, high, mine, MOST, OPEN,
+            )  # fmt: skip
         elif sections > 0:
             _adjoint(
-                target,
-                source,
-                factor,
-                live,
-                signal,
-                length,
-                column,
-                filters,
-                memory,
-                window,
-                hop,
-                win,
-                end,
-                count,
-                low,
-                high,
-                mine,
-                FEW,
-                OPEN,
-            )
+                target, source, factor, live, signal, length, column, filters, memory, window, hop, win, end, count,
+                low, high, mine, FEW, OPEN,
+            )  # fmt: skip

@@ -12,14 +12,9 @@ FRAMES = tl.constexpr(64)
 
 @triton.jit
 def _bands(
-    signal: tl.tensor,
-    length: tl.tensor,
-    origin: tl.tensor,
-    rows: tl.tensor,
-    taps: tl.tensor,
-    size: tl.tensor,
+    signal: tl.tensor, length: tl.tensor, origin: tl.tensor, rows: tl.tensor, taps: tl.tensor, size: tl.tensor,
     end: tl.tensor,
-) -> tl.tuple:
+) -> tl.tuple:  # fmt: skip
     zero = tl.zeros((FRAMES, WIDTH), tl.float32)
     real = filter_rows(zero, signal, length, origin, rows, taps, end, False, 32)
     return real, filter_rows(zero, signal, length, origin, rows, taps + size, end, False, 32)
