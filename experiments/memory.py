@@ -67,7 +67,7 @@ def corpus(count: str) -> list[float]:
                 "--trainer.accelerator",
                 "cpu",
                 *flags.split(),
-            ]
+            ]  # fmt: skip
         )
         return [_megabytes("VmHWM"), time.perf_counter() - start]
 

@@ -20,7 +20,10 @@ _WORKER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first call, without the GIL, and cache the code on disk if any cache folder can be written."""
+    """Compile on first call, without the GIL, and cache the code on disk if any cache folder can be written.
+
+    Numba watches only the kernel's own file. After editing a helper or a constant elsewhere, delete ``__pycache__``.
+    """
     options: dict[str, Any] = {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)
