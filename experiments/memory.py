@@ -55,20 +55,9 @@ def corpus(count: str) -> list[float]:
         for index in range(int(count)):
             soundfile.write(f"{folder}/{index}.wav", 0.1 * torch.randn(4000).numpy(), 8000)
         flags = "--model.n_filters 4 --model.f_min 500 --model.events_per_second 50"
-        flags += " --data.batch_size 64 --trainer.max_epochs 1"
+        flags += " --data.batch_size 64 --trainer.max_epochs 1 --trainer.accelerator cpu"
         start = time.perf_counter()
-        main(
-            [
-                "fit",
-                "--data.path",
-                folder,
-                "--trainer.default_root_dir",
-                folder,
-                "--trainer.accelerator",
-                "cpu",
-                *flags.split(),
-            ]  # fmt: skip
-        )
+        main(["fit", "--data.path", folder, "--trainer.default_root_dir", folder, *flags.split()])
         return [_megabytes("VmHWM"), time.perf_counter() - start]
 
 

@@ -104,13 +104,12 @@ class Gammatone(nn.Module):
         self.raw_phase = _leaf(_per_filter("phase", phase, count))
         self.register_buffer("stored_sample_rate", torch.tensor(self.sample_rate))
 
+        self._sized_by_hand = kernel_size is not None
         if kernel_size is None:
             needed = kernels.needed_length(orders, 2 * math.pi * widths * self._period(centres), TAIL_SHARE)
             kernel_size = 32 * math.ceil((2 * float(needed.max()) + 2) / 32)
-        self.kernel_size = checks.whole("kernel_size", kernel_size)
-        cure = "use fewer or wider filters, or a smaller kernel_size"
-        limits.enforce("kernel_size", self.kernel_size, limits.TAPS, cure)
-        limits.enforce("n_filters x kernel_size", count * self.kernel_size, limits.BANK_TAPS, cure)
+        self.kernel_size = _checked_size(kernel_size, count)
+        self.register_buffer("stored_form", torch.tensor(self._form()))
 
         if isinstance(trainable, bool):
             trainable = QUANTITIES if trainable else ()
@@ -148,6 +147,12 @@ class Gammatone(nn.Module):
     def trainable(self) -> tuple[str, ...]:
         """The names of the quantities that now get gradients."""
         return tuple(name for name in QUANTITIES if self._raw(name).requires_grad and not self._detached)
+
+    @torch.jit.unused
+    def forward(self, x: Tensor) -> Tensor:
+        raise TypeError(
+            "a bank only makes taps; apply it with a layer, as in Cochleagram(bank)(x) or Analysis(bank)(x)"
+        )
 
     def kernels(self, analytic: bool = False) -> Tensor:
         """``(C, K)`` taps, rebuilt at each call. The analytic form has ``exp(i ...)`` in place of the cosine."""
@@ -194,7 +199,7 @@ class Gammatone(nn.Module):
         text = f"{self.n_filters} filters at {self.sample_rate} Hz"
         if not self.raw_gain.is_meta:
             centres, _, orders, _, _ = (values.tolist() for values in self._physical())
-            text += f", centres {min(centres):.0f} to {max(centres):.0f} Hz"
+            text += f", centres {min(centres):.5g} to {max(centres):.5g} Hz"
             text += f", orders {min(orders):.3g} to {max(orders):.3g}"
         return f"{text}, {self.kernel_size} taps, norm={self.norm!r}, trainable={self.trainable}"
 
@@ -269,6 +274,11 @@ class Gammatone(nn.Module):
             parts = taps.taps_op(self._table(engine), self.kernel_size, analytic, dtype, fused)
         return torch.complex(parts[0], parts[1]) if analytic else parts.squeeze(0)
 
+    def _form(self) -> list[int]:
+        """The settings that shape the taps besides the leaves, as integers, which no cast of the module changes."""
+        clock = round(1000 * min(self.samples_per_period or 0, 1e12))
+        return [NORMS.index(self.norm), int(self.carrier), clock, self.kernel_size]
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         stored = state_dict.get(prefix + "stored_sample_rate")
         if stored is not None and not stored.is_meta and int(stored) != self.sample_rate:
@@ -276,6 +286,17 @@ class Gammatone(nn.Module):
                 f"the state dict was saved at {int(stored)} Hz, but this bank runs at {self.sample_rate} Hz; "
                 f"build it with sample_rate={int(stored)}"
             )
+        form = state_dict.get(prefix + "stored_form")
+        if form is not None and not form.is_meta:
+            norm, carrier, clock, size = form.tolist()
+            if [norm, carrier, clock] != self._form()[:3]:
+                raise ValueError(
+                    f"the state dict was saved from a bank with norm={NORMS[norm]!r}, carrier={bool(carrier)} and "
+                    f"samples_per_period={clock / 1000 or None}; build this one with the same three"
+                )
+            if not self._sized_by_hand:  # The automatic size was for starting values that are now being replaced.
+                self.kernel_size = _checked_size(size, self.n_filters)
+            state_dict[prefix + "stored_form"] = form.new_tensor(self._form())  # torch passes a copy of the dict.
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
@@ -284,6 +305,13 @@ def check_bank(bank: Any) -> Gammatone:
     if not isinstance(bank, Gammatone):
         raise TypeError(f"bank must be a filterbank.Gammatone, got {type(bank).__name__}")
     return bank
+
+
+def _checked_size(kernel_size: int, n_filters: int) -> int:
+    size, cure = checks.whole("kernel_size", kernel_size), "use fewer or wider filters, or a smaller kernel_size"
+    limits.enforce("kernel_size", size, limits.TAPS, cure)
+    limits.enforce("n_filters x kernel_size", n_filters * size, limits.BANK_TAPS, cure)
+    return size
 
 
 def _leaf(values: Tensor) -> nn.Parameter:

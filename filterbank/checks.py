@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,11 +39,18 @@ def choice(name: str, value: Any, options: Sequence[Any]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
 
 
+@torch.jit.unused
+def _hint(x: Any) -> str:
+    if type(x) is tuple and x and isinstance(x[0], Tensor):
+        return "unpack it first, as in `audio, rate = load_audio(path)`"
+    return "convert it with torch.as_tensor" if isinstance(x, list | np.ndarray) else "check the arguments' order"
+
+
 def signal(name: str, x: Tensor, filters: int = 0) -> None:
     """Refuse all but a real floating-point ``(..., T)`` tensor, or ``(..., filters, T)`` if ``filters`` is given."""
     if not torch.jit.is_scripting():
         if not isinstance(x, Tensor):
-            raise TypeError(f"{name} must be a torch.Tensor, got {type(x).__name__}; convert it with torch.as_tensor")
+            raise TypeError(f"{name} must be a torch.Tensor, got {type(x).__name__}; {_hint(x)}")
         if torch.jit.is_tracing():
             return  # Sizes are tensors in a trace, and comparing them would only warn.
     if not x.is_floating_point():
@@ -54,5 +62,5 @@ def signal(name: str, x: Tensor, filters: int = 0) -> None:
         raise ValueError(f"{name} must have shape (..., samples), got a scalar")
     if filters > 0 and (x.dim() < 2 or x.size(-2) != filters):
         raise ValueError(
-            f"{name} must have shape (..., {filters}, samples) for a bank of {filters} filters, got {list(x.shape)}"
+            f"{name} must have shape (..., {filters}, time) for a bank of {filters} filters, got {list(x.shape)}"
         )

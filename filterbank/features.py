@@ -104,4 +104,5 @@ def extract(
         warnings.warn(
             "the files differ in sample rate, and so their bands do; pass --sample_rate to align them", stacklevel=2
         )
-    return f"Wrote {len(todo) - skipped} files to {out}; {len(places) - len(todo)} already there, {skipped} skipped."
+    written = f"{len(todo) - skipped} file{'s' * (len(todo) - skipped != 1)}"
+    return f"Wrote {written} to {out}; {len(places) - len(todo)} already there, {skipped} skipped."

@@ -39,9 +39,8 @@ class Identification:
         text = (
             f"{'Converged' if self.converged else 'Did not converge'} in {self.steps} steps, at {self.snr_db:.2f} dB."
         )
-        return text + f" The events do not determine filters {', '.join(map(str, self.undetermined))}." * bool(
-            self.undetermined
-        )
+        which = f"filter{'s' * (len(self.undetermined) > 1)} {', '.join(map(str, self.undetermined))}"
+        return f"{text} The events do not determine {which}." if self.undetermined else text
 
 
 @torch.no_grad()

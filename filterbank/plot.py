@@ -84,6 +84,8 @@ def impulse_responses(bank: Gammatone, ax: Axes | None = None, *, most: int = 16
         ax.plot(time, _hz(level + height * wave), color=colours[c], linewidth=0.9)
         longest = max(longest, time[np.abs(wave) > 0.01].max(initial=time[0]))
     ax.set(xlabel="Time (s)", xlim=(0, longest))
+    if len(shown) < len(centres):
+        ax.set_title(f"{len(shown)} of {len(centres)} filters", loc="right", fontsize="small")
     _erb_axis(ax, "y", _hz([rate[0] - 1.3 * height, rate[-1] + 1.3 * height]), "Centre frequency (Hz)")
     return ax
 

@@ -149,6 +149,22 @@ def test_a_state_dict_at_another_rate_is_refused():
     assert layer.bank.gain.tolist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize(("name", "value"), [("norm", "energy"), ("carrier", False), ("samples_per_period", 32.5)])
+def test_a_state_dict_of_another_form_is_refused(name, value):
+    with pytest.raises(ValueError, match=f"{name}={value!r}"):
+        Gammatone(8000, 3).load_state_dict(Gammatone(8000, 3, **{name: value}).state_dict())
+
+
+def test_a_state_dict_brings_its_kernel_size_unless_one_was_asked_for():
+    saved, automatic, fixed = Gammatone(8000, 3, bandwidth=5), Gammatone(8000, 3), Gammatone(8000, 3, kernel_size=99)
+    state = saved.state_dict()
+    for bank in (fixed, automatic):
+        bank.load_state_dict(state)
+    assert torch.equal(automatic.kernels(), saved.kernels())
+    automatic.load_state_dict(fixed.state_dict())
+    assert fixed.kernel_size == automatic.kernel_size == 99
+
+
 @pytest.mark.parametrize("kind", [Analysis, Synthesis, Cochleagram])
 @pytest.mark.parametrize("engine", ["masked", "auto"])
 def test_no_constant_is_left_behind(kind, engine):

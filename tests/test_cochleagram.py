@@ -211,6 +211,21 @@ def test_a_stream_follows_its_bank_and_refuses_another_shape():
         layer.step(torch.randn(2, 10), state)
 
 
+def test_a_detached_state_lets_each_chunk_have_its_own_backward():
+    layer, x, state, pieces = Cochleagram(uneven_bank()), torch.randn(960), None, []
+    for chunk in x.split(320):
+        frames, state = layer.step(2 * chunk.requires_grad_(), state)
+        frames.sum().backward()
+        state, pieces = state.detach(), [*pieces, frames]
+    assert error(torch.cat(pieces, -1), layer(2 * x)) < 1e-4
+    assert layer.pcen.raw_smoothing.grad.abs().min() > 0
+
+
+def test_a_hop_that_outruns_the_default_window_is_pointed_out():
+    with pytest.warns(UserWarning, match="hop_length=512.*200 samples"):
+        Cochleagram(uneven_bank(), hop_length=512)
+
+
 class Calls(TorchDispatchMode):
     def __init__(self):
         super().__init__()

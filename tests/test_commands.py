@@ -35,7 +35,7 @@ def test_features_stream_mirror_the_tree_and_skip_finished_work(tmp_path, monkey
         assert error(torch.from_numpy(np.load(tmp_path / "out" / made)), want) < 1e-5
     os.remove(tmp_path / "out/z.wav.npy")
     run(*command)
-    assert "Wrote 1 files" in capsys.readouterr().out
+    assert "Wrote 1 file " in capsys.readouterr().out
     assert "other settings" in refusal(capsys, *command, "--compression", "log")
     assert "bad.m4a" in refusal(capsys, *command, "--strict")
     uneven_bank(sample_rate=16000).save(tmp_path / "bank.json")

@@ -249,7 +249,7 @@ def test_the_formats_folder_can_be_fitted(tmp_path, real_data):
 
 
 @pytest.mark.parametrize("layout", ["folders", "table", "pattern"])
-def test_classification(tmp_path, layout):
+def test_classification(tmp_path, layout, capsys):
     rows = ["Label;File"]
     for index in range(16):
         label = ("=low", "high")[index % 2]
@@ -277,6 +277,20 @@ def test_classification(tmp_path, layout):
         (fit(tmp_path, "--ckpt_path", best, command="predict") / "predictions.csv").read_text().splitlines()
     )
     assert {row["label"] for row in table} == {"'=low", "high"}
+    assert "--ckpt_path" in refusal(capsys, "test", "--config", run / "config.yaml", "--bank", run / "bank.json")
+
+
+def test_scores_of_an_untrained_bank_or_of_training_files_say_so(tmp_path, corpus, capsys):
+    run = fit(tmp_path, "--data.path", corpus, *SMALL, "--trainer.max_steps", 1)
+    for command, flags, words in [
+        ("validate", ["--data.path", corpus, *SMALL], "untrained starting bank"),
+        ("test", ["--ckpt_path", run / "checkpoints/last.ckpt"], "no held-out score"),
+    ]:
+        fit(tmp_path, *flags, command=command)
+        assert words in capsys.readouterr().err
+    assert "last.ckpt" in refusal(capsys, "fit", "--ckpt_path", run)
+    assert "--data.path" in refusal(capsys, "fit", corpus)
+    assert "bank.json" in refusal(capsys, "fit", "--bank", run / "checkpoints/last.ckpt")
 
 
 def test_a_class_does_not_depend_on_padding():

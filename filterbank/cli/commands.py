@@ -1,6 +1,7 @@
 """What the commands that do not train do with their arguments."""
 
 import functools
+import warnings
 from argparse import Namespace
 from pathlib import Path
 
@@ -71,6 +72,12 @@ def encode(options: Namespace) -> None:
 def render(options: Namespace) -> None:
     refuse_overwrite(options.out, options.overwrite)
     file, bank = event_files.read_events(options.events), _given_bank(options)
+    if bank is not None and file.sample_rate not in (None, bank.sample_rate):
+        warnings.warn(
+            f"{options.events} was made at {file.sample_rate} Hz and {options.bank} runs at {bank.sample_rate} Hz, "
+            "so it is not the events' own bank; leave out --bank to use that",
+            stacklevel=2,
+        )
     if bank is None and file.bank:
         beside = Path(options.events).with_name(Path(file.bank).name)
         if not beside.is_file():
@@ -106,6 +113,8 @@ def plot(options: Namespace) -> None:
         if bank:
             raise ValueError(f"{options.source} is a bank already; --bank is for plotting audio")
         figure = bank_figure(Gammatone.load(options.source))
+    elif options.source.suffix.lower() in (".csv", ".tsv", ".npz", ".npy", ".ckpt"):
+        raise ValueError(f"{options.source} is neither audio nor a .json bank file, which are what `plot` draws")
     else:
         audio, rate = load_audio(options.source, bank.sample_rate if bank else None)
         figure = audio_figure(bank or Gammatone(rate), audio)

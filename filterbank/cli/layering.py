@@ -1,5 +1,6 @@
 """How a checkpoint's settings and a bank file lie under the user's own configs and flags."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -60,6 +61,8 @@ def from_bank(path: str) -> dict[str, Any]:
 
 def from_checkpoint(path: str, command: str) -> dict[str, Any]:
     """The settings that a checkpoint was made with, as far as this command should inherit them."""
+    if os.path.isfile(last := os.path.join(path, "checkpoints", "last.ckpt")):
+        raise IsADirectoryError(f"{path} is a run's folder; pass {last}, or best.ckpt beside it")
     checkpoint = read_checkpoint(path)
     stored = checkpoint.get("callbacks", {}).get("Run", {}).get("config")
     if not stored:  # Made from Python, by a Trainer of the user's own.

@@ -60,6 +60,8 @@ class _Parser(LightningArgumentParser):
             causes = [line for line in lines if not re.search(vague, line)]
             values = re.findall("Given value: (.*)", message)
             lines = [f"{key}:"] * bool(key) + causes[:1] + [f"(got {value})" for value in values[:1]]
+        if re.match(r"unrecognized arguments: [^-\s]\S*$", lines[0], re.IGNORECASE):
+            lines.append("(a folder of audio goes after --data.path)")
         raise ValueError(" ".join(lines)[:400].rstrip(".") + _HELP)
 
 
@@ -84,6 +86,7 @@ class _Command(LightningCLI):
             raise ValueError("--ckpt_path and --bank both give the bank; pass one of them")
         if first.ckpt_path:
             self.stored = layering.from_checkpoint(str(first.ckpt_path), command)
+        self.from_bank = bool(first.bank)
         base = layering.from_bank(first.bank) if first.bank else self.stored
         self.config = parser.parse_args([command, *(["--config", json.dumps(base)] if base else []), *rest])
         self.config[command].bank = None  # Its values are in the config now, which so stands by itself.
@@ -107,6 +110,8 @@ class _Command(LightningCLI):
         settings.update(Namespace({key: data.suggest(key) for key, value in vars(settings).items() if value is None}))
         # Built here, since the parser would bury a constructor's message under its own.
         self.datamodule, self.model = data, instantiate_class((), config.model.as_dict())
+        if command != "fit":
+            self._check_what_is_scored(command, config.data.init_args)
         rest = self.config.clone()
         rest[command].model = rest[command].data = None
         self.config_init = self.parser.instantiate_classes(rest)
@@ -130,6 +135,18 @@ class _Command(LightningCLI):
             extras.append(TQDMProgressBar())
         plugins = [*_listed(options.plugins), SafeCheckpoints()]
         self.trainer = Trainer(**{**options, "callbacks": _listed(options.callbacks) + extras, "plugins": plugins})
+
+    def _check_what_is_scored(self, command: str, data: Namespace) -> None:
+        if not self.stored and hasattr(self.model, "classes"):
+            raise ValueError(f"the classifier's weights are only in a checkpoint; give `{command}` a --ckpt_path")
+        if not self.stored and not self.from_bank:
+            warnings.warn("without --ckpt_path or --bank, this uses the untrained starting bank", stacklevel=2)
+        trained_on = (self.stored or {}).get("data", {}).get("init_args", {}).get("path")
+        if command == "test" and trained_on and trained_on == data.get("path") and not data.get("test_pattern"):
+            warnings.warn(
+                f"the checkpoint was trained on {trained_on}, so this is no held-out score; pass another --data.path",
+                stacklevel=2,
+            )
 
     def fit(self, **kwargs: Any) -> None:
         try:

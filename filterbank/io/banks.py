@@ -1,11 +1,12 @@
 """Bank files: JSON in physical units, described in docs/formats.md."""
 
 import json
+import zipfile
 from typing import Any
 
 from .. import limits
 from ..bank import QUANTITIES, Gammatone
-from .files import PathLike, check_version, read_text, write_text
+from .files import PathLike, check_version, existing_file, read_text, write_text
 
 FORMAT = "filterbank.Gammatone"
 VERSION = 1
@@ -35,6 +36,8 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def load_bank(path: PathLike) -> Gammatone:
+    if zipfile.is_zipfile(existing_file(path)):
+        raise ValueError(f"{path} is a checkpoint or another archive; a bank file is JSON, such as a run's bank.json")
     text = read_text(path, limits.BANK_FILE_BYTES)
     try:
         fields = json.loads(text, object_pairs_hook=_unique)

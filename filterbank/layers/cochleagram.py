@@ -1,5 +1,7 @@
 """Audio to frames of energy."""
 
+import warnings
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -44,6 +46,12 @@ class Cochleagram(BankLayer):
         limits.enforce(
             "hop_length or win_length", max(self.hop_length, self.win_length), limits.TAPS, "both count samples"
         )
+        if win_length is None and self.hop_length > win:
+            warnings.warn(
+                f"hop_length={self.hop_length} is longer than the default window of {win} samples, so no frame sees "
+                f"the audio between windows; pass win_length, such as {2 * self.hop_length}",
+                stacklevel=2,
+            )
         self.compression = compression
         # The smoother forgets in the same time whatever the hop: 0.04 a frame at 10 ms.
         smoothing = max(1 - 0.96 ** (self.hop_length / (0.01 * bank.sample_rate)), pcen.MIN_SMOOTHING)

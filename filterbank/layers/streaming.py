@@ -17,13 +17,20 @@ class StreamState(NamedTuple):
     smoothed: Tensor | None = None
     filters: tuple[Tensor, Tensor] | None = None
 
+    def detach(self) -> "StreamState":
+        """The same state without its graph, so that the next chunk can have a backward pass of its own."""
+        smoothed = None if self.smoothed is None else self.smoothed.detach()
+        return self._replace(history=self.history.detach(), smoothed=smoothed)
+
 
 def resume(chunk: Tensor, state: StreamState | None, memory: int) -> tuple[Tensor, StreamState]:
     """The chunk with the ``memory`` samples before it, and the state that was or would have been passed."""
     if state is None:
         state = StreamState(chunk.new_zeros(*chunk.shape[:-1], memory))
     elif not isinstance(state, StreamState):
-        raise TypeError(f"state must be None or what the last step returned, got {type(state).__name__}")
+        raise TypeError(
+            f"state must be None or the second of the two values that step returns, got {type(state).__name__}"
+        )
     elif state.history.shape != (*chunk.shape[:-1], memory):
         raise ValueError(
             f"a chunk of shape {list(chunk.shape)} does not continue this stream, whose chunks had leading axes "

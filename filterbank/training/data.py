@@ -137,8 +137,8 @@ class BankData(LightningDataModule):
         self._seed = self.trainer.strategy.broadcast(self._seed)
 
     def state_dict(self) -> dict[str, Any]:
-        assert self.trainer is not None
-        epochs, batches = self.trainer.fit_loop.epoch_progress.current, self.trainer.fit_loop.epoch_loop.batch_progress
+        trainer: Any = self.trainer
+        epochs, batches = trainer.fit_loop.epoch_progress.current, trainer.fit_loop.epoch_loop.batch_progress
         following = epochs.ready if batches.is_last_batch else epochs.processed  # current_epoch lags at an epoch's end.
         return {"seed": self._seed, "epoch": max(following, self._resumed_at)}
 

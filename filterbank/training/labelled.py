@@ -86,7 +86,8 @@ class LabelledFolder(FileData):
             raise ValueError(f"{table} has no row for {relative}; add one, or move the file away")
         if os.sep not in relative:
             raise ValueError(
-                f"{file} has no label; put it in a subfolder named for its class, or set labels or label_pattern"
+                f"{file} has no label; put it in a subfolder named for its class, "
+                "or set --data.labels or --data.label_pattern"
             )
         return relative.split(os.sep)[0]
 
