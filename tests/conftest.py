@@ -1,3 +1,5 @@
+import importlib.metadata
+import importlib.util
 import os
 from pathlib import Path
 
@@ -69,3 +71,20 @@ def corpus(tmp_path_factory):
 def no_report(monkeypatch):
     """Skip drawing the report, which is most of a tiny run's time."""
     monkeypatch.setattr("filterbank.training.run.Run._write_report", lambda *args: None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interpreter_loop_bounds():
+    """Triton 3.6's interpreter takes int() of one-element arrays, which NumPy 2.4 refuses."""
+    if not os.environ.get("TRITON_INTERPRET") or importlib.util.find_spec("triton") is None:
+        return
+    if importlib.metadata.version("triton").startswith("3.6."):
+        from triton.runtime import interpreter
+
+        original = interpreter._patch_lang_tensor
+
+        def patch(tensor, scope):
+            original(tensor, scope)
+            scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+        interpreter._patch_lang_tensor = patch

@@ -157,7 +157,7 @@ def test_compiled_layers_keep_their_engines_at_every_length():
     for shape in ((2, 900), (3, 1501), (4, 640)):
         x = torch.randn(shape)
         pairs = zip(*(results(call, x, list(model.parameters())) for call in (compiled, model)), strict=True)
-        assert max(error(a, b) for a, b in pairs) < 2e-3
+        assert max(error(a, b) for a, b in pairs) < 1e-4
         counts.add(len(graphs))
     assert len(counts) == 1  # Nothing was compiled after the first call.
     assert {"convolve", "scatter", "energy_train", "pcen_train", "taps"} <= set(

@@ -64,7 +64,9 @@ def test_convolution(engine, layer, length, taps):
 def test_convolution_over_many_tiles(engine, layer, norm):
     make, middle = LAYERS[layer]
     x = torch.randn(3 if CUDA else 1, *middle, 17011 if CUDA else 8300, device=DEVICE)
-    assert_matches_reference(make, uneven_bank(norm=norm, f_min=60 if CUDA else 900), engine, x)
+    # Without a norm, filters of unlike order differ a millionfold in level, and only the loudest would be compared.
+    alike = {"order": 2.3, "bandwidth": 30} if norm == "none" else {}
+    assert_matches_reference(make, uneven_bank(norm=norm, f_min=60 if CUDA else 900, **alike), engine, x)
 
 
 @pytest.mark.parametrize("engine", ["fft", TRITON])

@@ -16,7 +16,8 @@ def portable() -> bool:
     if torch.jit.is_scripting():
         return True
     else:
-        return torch.jit.is_tracing() or torch.compiler.is_exporting()
+        # In torch 2.11, is_exporting() is true under torch.compile too; the flag behind it is right.
+        return torch.jit.is_tracing() or torch.compiler._is_exporting_flag
 
 
 def transformed() -> bool:
