@@ -128,7 +128,7 @@ def inversion(clips: Tensor) -> None:
     table("Round trip", ["", "SNR, dB", "ms", "speed"], rows)
 
     layer, transforms = Cochleagram(bank), torchaudio.transforms
-    unmel, phase = transforms.InverseMelScale(201, 64), transforms.GriffinLim(400, hop_length=160, length=32000)
+    unmel, phase = transforms.InverseMelScale(201, 64, driver="gelsd"), transforms.GriffinLim(400, hop_length=160, length=32000)
     ways = {
         "invert_cochleagram": lambda: filterbank.invert_cochleagram(layer, layer(clips), 32000, progress=False),
         "InverseMelScale and GriffinLim": lambda: phase(unmel(measure.mel()(clips))),

@@ -10,6 +10,7 @@ from .. import checks
 from ..bank import Gammatone, check_bank
 from ..engines import modes
 
+_IN_CACHE = 2**20  # Samples to transform at once on a CPU, where large temporaries cost more than the FFT.
 _THIN = 1e8  # At this ratio of the frame bounds, float32 leaves about 60 dB at the worst frequency.
 
 
@@ -52,10 +53,15 @@ class InverseAnalysis(nn.Module):
         size = bands.size(-1) // 2 * 2 + 2 if torch.compiler.is_compiling() else _fast_size(int(bands.size(-1)) + 1)
         taps = self.bank._filters(working, analytic, "auto")
         transform = torch.fft.fft if analytic else torch.fft.rfft
-        response = transform(taps, size)
+        group = len(taps)
+        if bands.is_cpu and not torch.compiler.is_compiling():
+            group = max(1, _IN_CACHE * group * int(bands.size(-1)) // (int(bands.numel()) * size))
+        top = coverage = bands.new_zeros((), dtype=working)
         # One transform per band. Summing the bands first would be quicker, but would square the condition number.
-        top = (transform(bands.to(taps.dtype), size) * response.conj()).sum(-2)
-        coverage = (response.real.square() + response.imag.square()).sum(0)
+        for some, their_taps in zip(bands.split(group, -2), taps.split(group), strict=True):
+            response = transform(their_taps, size)
+            top = top + (transform(some.to(taps.dtype), size) * response.conj()).sum(-2)
+            coverage = coverage + (response.real.square() + response.imag.square()).sum(0)
         if analytic:
             top, coverage = _folded(top), _folded(coverage)
         if bands.is_cpu and not torch.compiler.is_compiling() and not modes.transformed():

@@ -22,12 +22,12 @@ def _convolve(out: ndarray, x: ndarray, taps: ndarray, start: int, length: int, 
     signal, h, result = pointer(scratch[0], 0), pointer(scratch[1], _TILE), pointer(scratch[2], 0)
     origin = width + 2 * _TILE  # Where the first output's own sample lies in `signal`.
     for c in range(len(taps)):
-        # Taps under 1e-8 of the filter's peak are below float32 rounding, and most filters are far shorter than K.
+        # Taps under 2^-23 of the filter's peak are lost in float32 rounding, and most filters are far shorter than K.
         bits, end, floor = taps[c].view(np.int32), 0, -(2**31)
         for first in range(0, width, 256):
             top = largest(bits[first : first + 256])
             if top > floor:
-                end, floor = min(first + 256, width), max(floor, top - (27 << 23))
+                end, floor = min(first + 256, width), max(floor, top - (23 << 23))
         while end > 64 and largest(bits[end - 64 : end]) <= floor:
             end -= 64
         for k in range(end):
