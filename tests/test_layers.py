@@ -69,7 +69,7 @@ def test_gradcheck_in_inputs_and_parameters(engine, case):
     assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True)
 
 
-@pytest.mark.parametrize("engine", [*ENGINES, *["triton"] * choose.INTERPRETED])
+@pytest.mark.parametrize("engine", [*ENGINES, *["triton"] * (choose.INTERPRETED and choose.HAS_TRITON)])
 def test_several_optimiser_steps_with_anomaly_detection(engine):
     bank = uneven_bank(3, kernel_size=60, f_min=800)
     analysis, synthesis = Analysis(bank, engine=engine), Synthesis(bank, engine=engine)
@@ -138,7 +138,7 @@ def test_bad_input_names_the_value_and_the_rule():
         (lambda: Analysis(bank)(torch.ones(9, device="meta")), ValueError, "on meta but the bank is on cpu"),
         (lambda: Analysis(bank, engine="quick"), ValueError, "'fft'.* got 'quick'"),
         (lambda: Analysis(16000), TypeError, "Gammatone, got int"),
-        (lambda: Synthesis(bank)(torch.ones(2, 4, 9)), ValueError, r"\(\.\.\., 5, samples\).* got \[2, 4, 9\]"),
+        (lambda: Synthesis(bank)(torch.ones(2, 4, 9)), ValueError, r"\(\.\.\., 5, time\).* got \[2, 4, 9\]"),
         (lambda: Synthesis(bank)(Events(one, 5 * one, one.float()), length=9), ValueError, "holds 5.* channels 0 to 4"),
         (lambda: Synthesis(bank)(Events(one, -one, one.float()), length=9), ValueError, "holds -1"),
         (lambda: Synthesis(bank)(Events(one.float(), one, one.float()), length=9), TypeError, "samples, not seconds"),
