@@ -128,7 +128,10 @@ def inversion(clips: Tensor) -> None:
     table("Round trip", ["", "SNR, dB", "ms", "speed"], rows)
 
     layer, transforms = Cochleagram(bank), torchaudio.transforms
-    unmel, phase = transforms.InverseMelScale(201, 64, driver="gelsd"), transforms.GriffinLim(400, hop_length=160, length=32000)
+    unmel, phase = (
+        transforms.InverseMelScale(201, 64, driver="gelsd"),
+        transforms.GriffinLim(400, hop_length=160, length=32000),
+    )
     ways = {
         "invert_cochleagram": lambda: filterbank.invert_cochleagram(layer, layer(clips), 32000, progress=False),
         "InverseMelScale and GriffinLim": lambda: phase(unmel(measure.mel()(clips))),
@@ -157,7 +160,8 @@ def scaling(clips: Tensor) -> None:
             count, path, longer = 20000 * factor, f"{folder}/{factor}.csv", audio.repeat(factor)
             events = Events(torch.randint(len(audio), (count,)), torch.randint(32, (count,)), torch.randn(count))
             filterbank.io.save_events(path, events, 16000)
-            calls["pursuit, by length", factor] = lambda x=longer: filterbank.matching_pursuit(bank, x, len(x) // 16)
+            for name, x in (("pursuit, from 12 s", longer), ("pursuit, from 60 s", longer.repeat(5))):
+                calls[name, factor] = lambda x=x: filterbank.matching_pursuit(bank, x, len(x) // 16)
             calls["synthesis, by events", factor] = lambda e=events: Synthesis(bank)(e, len(audio))
             calls["reading a table, by events", factor] = lambda p=path: filterbank.io.load_events(p, 16000)
         times = timed(calls, 0.5, 3)

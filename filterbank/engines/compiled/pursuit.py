@@ -9,8 +9,10 @@ from numpy import ndarray
 
 from .runtime import inline, kernel
 from .scatter import add_events, add_scaled, dot, overlap, project
+from .simd import pointer, prefetch
 
 BLOCK = 64
+_IN_CACHE = 2**23
 
 
 @inline
@@ -92,6 +94,13 @@ def pursue(
         while bits[best, position] & 0x7FFFFFFF != tree[1]:
             position += 1
 
+        # A long recording's table is far larger than the cache, so all the rows to be updated are asked for at once.
+        origin = position - margin
+        for c in range(filters if table.size > _IN_CACHE else 0):
+            begin, end = max(origin + support[best, c, 0], 0), min(origin + support[best, c, 1], onsets)
+            for place in range(begin // BLOCK * BLOCK, end if begin < end else 0, 16):
+                prefetch(pointer(table, c * table.shape[1] + place))
+
         atom, under = atoms[best, : ends[best]], residual[position : position + ends[best]]
         scale = dot(under, atom)
         first, last = overlap(position - margin, ends[best], length)
@@ -101,7 +110,6 @@ def pursue(
         time[event], channel[event], amplitude[event] = position - margin, best, scale
 
         table[best, position] = scale
-        origin = position - margin
         low, high = blocks, 0
         for c in range(filters):
             begin, end = max(origin + support[best, c, 0], 0), min(origin + support[best, c, 1], onsets)

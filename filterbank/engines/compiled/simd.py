@@ -89,6 +89,19 @@ def store(_: Any, base: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, place: Any) -> Any:
+    """Start to bring the line at ``place`` into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        byte = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(args[0], byte), _INT(0), _INT(2), _INT(1)])
+
+    return types.void(place), emit
+
+
+@intrinsic
 def splat(_: Any, value: Any) -> Any:
     """One number in every lane."""
 
