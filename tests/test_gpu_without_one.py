@@ -4,7 +4,7 @@ import os
 
 import pytest
 import torch
-from helpers import ROOT, error, python, uneven_bank
+from helpers import ROOT, error, python, results, uneven_bank
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from filterbank import Analysis, Cochleagram, Events, InverseAnalysis, Synthesis
@@ -105,6 +105,29 @@ def test_the_torch_paths_on_fake_cuda_tensors(engine):
             pcen.plain(bands, on_gpu(4, 24), 1e-10, on_gpu(3, 24), 5, 900)[0],
         ]  # fmt: skip
     assert {out.device.type for out in outputs} == {"cuda"}
+
+
+@needs_triton
+def test_auto_picks_triton_only_on_measured_devices(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(choose, "_CAN_BUILD", True)
+    for capability, picked in (((9, 0), True), ((8, 0), False)):
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device, found=capability: found)
+        assert choose._measured(torch.device("cuda", 0)) is picked
+        assert not choose._measured(torch.device("cpu"))
+
+
+@needs_triton
+@pytest.mark.skipif(not choose.INTERPRETED, reason="test_parity.py does this on a GPU")
+def test_the_triton_engine_under_torch_compile():
+    torch.compiler.reset()
+    layer, x = (
+        Cochleagram(uneven_bank(2, f_min=2000), hop_length=20, win_length=30, engine="triton"),
+        torch.randn(1, 50),
+    )
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    pairs = zip(*(results(call, x, list(layer.parameters())) for call in (compiled, layer)), strict=True)
+    assert max(error(a, b) for a, b in pairs) < 1e-4
 
 
 def test_the_gpu_check_has_a_cpu_mode(capsys):

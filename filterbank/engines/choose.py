@@ -14,7 +14,7 @@ HAS_TRITON = importlib.util.find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 _CAN_BUILD = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))  # Triton compiles its launcher.
 # Compute capabilities on which `make gpu-check` has shown the Triton kernels right and faster.
-_MEASURED: tuple[tuple[int, int], ...] = ()
+_MEASURED: tuple[tuple[int, int], ...] = ((9, 0),)
 
 
 def check_installed(engine: str) -> None:
@@ -32,9 +32,17 @@ def triton(engine: str, x: Tensor) -> bool:
                 f'engine="triton" runs on CUDA, but the bank is on {x.device}; move it, or use engine="auto"'
             )
         return True
-    if engine != "auto" or not (x.is_cuda and HAS_TRITON and _CAN_BUILD and torch.cuda.is_available()):
+    return engine == "auto" and _measured(x.device)
+
+
+def _measured(device: torch.device) -> bool:
+    if not (device.type == "cuda" and HAS_TRITON and _CAN_BUILD and torch.cuda.is_available()):
         return False
-    return torch.version.hip is None and torch.cuda.get_device_capability(x.device) in _MEASURED
+    return torch.version.hip is None and torch.cuda.get_device_capability(device) in _MEASURED
+
+
+# torch.compile can't trace that question. This is assume_constant_result, without its slow import of the compiler.
+_measured._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def fused(engine: str, x: Tensor) -> str:
@@ -45,7 +53,7 @@ def fused(engine: str, x: Tensor) -> str:
 
 
 def convolution(x: Tensor, taps: Tensor, start: int, length: int) -> str:
-    """The engine for ``Analysis`` and ``Synthesis``."""
+    """The engine for ``Analysis`` and ``Synthesis``. On large inputs cuFFT beats the Triton convolution."""
     if x.is_cpu and taps.dtype == torch.float32 and start > 0 and x.size(0) * length <= 512:
         return "short"
     return "fft"

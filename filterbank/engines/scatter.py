@@ -13,7 +13,7 @@ def render(time: Tensor, channel: Tensor, amplitude: Tensor, taps: Tensor, lengt
     if taps.device.type == "cpu" and not modes.transformed():
         return scatter_op(time, channel, amplitude, taps, length)
     filters, width = taps.shape
-    if time.size(1) * width <= 2 * filters * (length + width):
+    if 2 * time.size(1) * width <= filters * (length + width):  # There the two need about the same memory.
         return plain(time, channel, amplitude, taps, length)
     dense = densify(time, channel, amplitude, filters, width, length)
     return convolution.convolve(dense, taps, taps, width - 1, length, True, "auto")[:, 0]
