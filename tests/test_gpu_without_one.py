@@ -115,6 +115,9 @@ def test_auto_picks_triton_only_on_measured_devices(monkeypatch):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device, found=capability: found)
         assert choose._measured(torch.device("cuda", 0)) is picked
         assert not choose._measured(torch.device("cpu"))
+    monkeypatch.setattr(choose, "_measured", lambda device: True)
+    x, taps = torch.empty(8, 1, 9, device="meta"), torch.empty(64, 1024, device="meta")
+    assert [choose.convolution(x, taps, 0, length) for length in (16000, 64000)] == ["triton", "fft"]
 
 
 @needs_triton

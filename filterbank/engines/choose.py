@@ -53,9 +53,11 @@ def fused(engine: str, x: Tensor) -> str:
 
 
 def convolution(x: Tensor, taps: Tensor, start: int, length: int) -> str:
-    """The engine for ``Analysis`` and ``Synthesis``. On large inputs cuFFT beats the Triton convolution."""
+    """The engine for ``Analysis`` and ``Synthesis``. Triton starts sooner, and cuFFT wins on large inputs."""
     if x.is_cpu and taps.dtype == torch.float32 and start > 0 and x.size(0) * length <= 512:
         return "short"
+    if x.dtype == torch.float32 and triton("auto", x) and not torch.compiler.is_compiling():
+        return "triton" if x.size(0) * length * taps.numel() <= 2**33 else "fft"
     return "fft"
 
 

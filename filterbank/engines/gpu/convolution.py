@@ -9,7 +9,7 @@ from .launch import launch
 from .toeplitz import WIDTH, filter_rows, narrow, reach, read, wide
 
 _PROGRAMS = 2048  # Enough to fill a large GPU several times over.
-TILE = {"ROWS": 128, "DEPTH": 32, "num_warps": 4, "num_stages": 3}
+TILE = {"ROWS": 128, "DEPTH": 32, "num_warps": 4, "num_stages": 1}  # Three stages are three times as slow.
 TAPS_TILE = {"ROWS": 64, "num_warps": 4, "num_stages": 2}
 
 
