@@ -4,7 +4,7 @@ BIN = .venv/bin
 .PHONY: demo test lint bench gpu-check
 
 demo: .venv/base
-	$(BIN)/filterbank fit --data.path data/speech --trainer.max_epochs 6
+	$(BIN)/filterbank fit --data.path data/speech --trainer.max_epochs 3
 
 test: lint
 	$(BIN)/python -m pytest -n 2

@@ -65,6 +65,12 @@ class _Parser(LightningArgumentParser):
         raise ValueError(" ".join(lines)[:400].rstrip(".") + _HELP)
 
 
+class _ProgressBar(TQDMProgressBar):
+    def get_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Without the logger's version, which here is only a folder's name."""
+        return {key: value for key, value in super().get_metrics(*args, **kwargs).items() if key != "v_num"}
+
+
 class _Command(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--bank", type=str | None, help="Start from, or score, the bank in this file.")
@@ -132,7 +138,7 @@ class _Command(LightningCLI):
         if options.enable_progress_bar is not False and not any(
             "Progress" in type(c).__name__ for c in _listed(options.callbacks)
         ):
-            extras.append(TQDMProgressBar())
+            extras.append(_ProgressBar())
         plugins = [*_listed(options.plugins), SafeCheckpoints()]
         self.trainer = Trainer(**{**options, "callbacks": _listed(options.callbacks) + extras, "plugins": plugins})
 

@@ -1,5 +1,6 @@
 """What every data module shares: reproducible epochs, sharding across ranks, and the form of a batch."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -61,6 +62,12 @@ def collate(items: Sequence[Item]) -> Batch:
         problems={item.name: item.problem for item in items if item.problem},
         fatal=[item.problem for item in items if item.fatal],
     )
+
+
+def _start_worker(_: int) -> None:
+    """Ctrl-C can cut a batch's handover short, and the worker's sending thread would then print a traceback."""
+    report = sys.excepthook
+    sys.excepthook = lambda kind, *rest: None if issubclass(kind, ConnectionError | EOFError) else report(kind, *rest)
 
 
 class Items(Dataset[Item]):
@@ -176,5 +183,6 @@ class BankData(LightningDataModule):
             sampler=shard,
             num_workers=workers,
             collate_fn=collate,
+            worker_init_fn=_start_worker,
             persistent_workers=workers > 0,
         )
