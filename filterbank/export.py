@@ -100,8 +100,8 @@ class _Fixed(nn.Module):
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
-        self.layer = copy.deepcopy(layer)
-        bank: nn.Module = self.layer.bank  # type: ignore[assignment]
+        self.layer = layer  # export_layer's own copy, so its bank may be changed.
+        bank: nn.Module = layer.bank  # type: ignore[assignment]
         analytic = isinstance(layer, Cochleagram)
         bank.register_buffer("taps", bank._taps(torch.float32, analytic).detach())  # type: ignore[operator]
         vars(bank)["_taps"] = lambda dtype, analytic: bank.taps

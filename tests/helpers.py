@@ -3,11 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from filterbank import Gammatone
+from filterbank.engines import choose
 
 ROOT = Path(__file__).parent.parent
+needs_triton = pytest.mark.skipif(not choose.HAS_TRITON, reason="Triton is not installed")
 
 
 def error(got, want):

@@ -4,13 +4,11 @@ import os
 
 import pytest
 import torch
-from helpers import ROOT, error, python, results, uneven_bank
+from helpers import ROOT, error, needs_triton, python, results, uneven_bank
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from filterbank import Analysis, Cochleagram, Events, InverseAnalysis, Synthesis
 from filterbank.engines import blockwise, choose, fft, pcen, scatter
-
-needs_triton = pytest.mark.skipif(not choose.HAS_TRITON, reason="Triton is not installed")
 
 
 @needs_triton

@@ -7,16 +7,14 @@ import copy
 
 import pytest
 import torch
-from helpers import assert_matches_reference, error, results, uneven_bank
+from helpers import assert_matches_reference, error, needs_triton, results, uneven_bank
 
 from filterbank import PCEN, Analysis, Cochleagram, Events, Gammatone, Synthesis, matching_pursuit
-from filterbank.engines import choose
 
 CUDA = torch.cuda.is_available()
 DEVICE = "cuda" if CUDA else "cpu"
-TRITON = pytest.param("triton", marks=pytest.mark.skipif(not choose.HAS_TRITON, reason="Triton is not installed"))
+TRITON = pytest.param("triton", marks=needs_triton)
 on_gpu = pytest.mark.skipif(not CUDA, reason="needs a GPU: run `make gpu-check` on one")
-needs_triton = pytest.mark.skipif(not choose.HAS_TRITON, reason="Triton is not installed")
 
 
 class Bands(Synthesis):
