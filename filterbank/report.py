@@ -17,7 +17,6 @@ from .events import Events
 _STYLE = """body{font:15px/1.5 system-ui,sans-serif;max-width:1100px;margin:2em auto;padding:0 1em;color:#222}
 table{border-collapse:collapse}td,th{padding:.15em .9em;text-align:right;border-bottom:1px solid #ddd}
 td:first-child,th:first-child{text-align:left;overflow-wrap:anywhere}figure{display:inline-block;margin:0 1em .5em 0}"""
-_NAMES = {"snr_db": "SNR (dB)", "loss": "Loss", "accuracy": "Accuracy"}
 
 
 class Example(NamedTuple):
@@ -27,6 +26,17 @@ class Example(NamedTuple):
     audio: Tensor
     events: Events | None = None
     estimate: Tensor | None = None
+
+
+class Outcome(NamedTuple):
+    """What a run found. ``shown`` has a ``Metric`` for "loss" and for each of the task's own."""
+
+    before: Gammatone
+    after: Gammatone
+    history: list[dict[str, float]]
+    summary: dict[str, Any]
+    shown: dict[str, Any]
+    example: Example | None
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -79,23 +89,14 @@ def bank_html(bank: Gammatone) -> str:
     return f'<p>{html.escape(bank.extra_repr())}</p>{picture}<div style="max-height:18em;overflow:auto">{table}</div>'
 
 
-def _curves(history: list[dict[str, float]], best_step: int) -> str:
-    figure, axes = _figure(2)
-    score = next(key for key in history[0] if key.startswith("val_") and key != "val_loss")
-    for ax, key, label in (
-        (axes[0], "train_loss", "training"),
-        (axes[0], "val_loss", "validation"),
-        (axes[1], score, "validation"),
-    ):
-        rows = [row for row in history if key in row]
-        ax.plot(
-            [row["step"] for row in rows],
-            [row[key] for row in rows],
-            ".-",
-            color="C1" if "train" in key else "C0",
-            label=label,
-        )
-        ax.set(xlabel="Step", ylabel=_NAMES.get(key.partition("_")[2], key))
+def _curves(history: list[dict[str, float]], shown: dict[str, Any], best_step: int) -> str:
+    figure, axes = _figure(len(shown))
+    for ax, (key, metric) in zip(axes, shown.items(), strict=True):
+        for column, label, colour in ((f"train_{key}", "training", "C1"), (f"val_{key}", "validation", "C0")):
+            if rows := [row for row in history if column in row]:
+                ax.plot([row["step"] for row in rows], [row[column] for row in rows], ".-", color=colour, label=label)
+        ax.set_xlabel("Step")
+        ax.set_ylabel(metric.heading, parse_math=False)
     for ax in axes:
         ax.axvline(best_step, color="0.6", linestyle=":", label="best")
         ax.legend(frameon=False)
@@ -115,33 +116,29 @@ def _example(bank: Gammatone, example: Example) -> str:
     return note + players + _image(figure, "Cochleagram and events of a held-out stretch")
 
 
-def run_html(
-    before: Gammatone,
-    after: Gammatone,
-    history: list[dict[str, float]],
-    summary: dict[str, Any],
-    example: Example | None,
-) -> str:
-    keys = [key for key in _NAMES if f"val_{key}_after" in summary]
+def run_html(outcome: Outcome) -> str:
+    before, after, history, summary, shown, example = outcome
     overall = _table(
         ["Validation", "Before", "After"],
-        ([_NAMES[k], summary[f"val_{k}_before"], summary[f"val_{k}_after"]] for k in keys),
+        ([metric.heading, summary[f"val_{k}_before"], summary[f"val_{k}_after"]] for k, metric in shown.items()),
     )
-    key, old = next(key for key in keys if key != "loss"), summary["val_files_before"]
+    columns = [(key, when) for key in shown if key != "loss" for when in ("before", "after")]
     rows = (
-        [name, old.get(name, {}).get(key, ""), new.get(key, "")] for name, new in summary["val_files_after"].items()
+        [name, *(summary[f"val_files_{when}"].get(name, {}).get(key, "") for key, when in columns)]
+        for name in summary["val_files_after"]
     )
     figure, axes = _figure(3, 2)
     for ax, name in zip(axes, QUANTITIES, strict=False):
         plot.parameters(before, after, name, ax)
     axes[-1].remove()
     step = summary["best_step"]
+    curves = _curves(history, shown, step)
     sections = {
-        "Training": f"<p>The best bank is from step {step} of {summary['steps']}.</p>{overall}{_curves(history, step)}",
+        "Training": f"<p>The best bank is from step {step} of {summary['steps']}.</p>{overall}{curves}",
         "Listen": example and _example(after, example),
         "The bank": bank_html(after),
         "What moved": _image(figure, "Each quantity before and after training"),
-        "Held-out files": _table(["File", f"{_NAMES[key]} before", f"{_NAMES[key]} after"], rows),
+        "Held-out files": _table(["File", *(f"{shown[key].heading} {when}" for key, when in columns)], rows),
         "Skipped files": summary["skipped"] and _table(["Reason"], ([why] for why in summary["skipped"].values())),
     }
     body = "".join(f"<h2>{title}</h2>{content}" for title, content in sections.items() if content)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from helpers import ROOT, SMALL, fit, uneven_bank, write_noise
+from helpers import ROOT, SMALL, fit, refusal, uneven_bank, write_noise
 from matplotlib.figure import Figure
 
 import filterbank
@@ -109,3 +109,17 @@ def test_the_reference_names_the_whole_public_surface():
     text = (ROOT / "docs/api.md").read_text()
     modules = filterbank, filterbank.io, filterbank.losses, filterbank.plot, filterbank.export, filterbank.training
     assert [name for module in modules for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+def test_the_manuals_own_task_trains_reports_resumes_and_predicts(tmp_path, corpus, monkeypatch, capsys):
+    section = (ROOT / "docs/training.md").read_text().partition("## A task of your own")[2]
+    code, command = re.findall(r"^```\w+\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[:2]
+    (tmp_path / "denoise.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    run = fit(tmp_path, *command.split()[4:], "--data.path", corpus, *SMALL)
+    assert "Validation RMS error: " in capsys.readouterr().out
+    assert {"RMS error", "RMS error before", "RMS error after"} <= set(Page((run / "report.html").read_text()).text)
+    last = run / "checkpoints/last.ckpt"
+    assert "--model.noise is 0.5" in refusal(capsys, "fit", "--ckpt_path", last, "--model.noise", 0.5)
+    made = fit(tmp_path, "--ckpt_path", last, command="predict") / "predictions"
+    assert np.load(made / "take 0.wav.npy").shape == (1600,)

@@ -1,27 +1,20 @@
 """How a checkpoint's settings and a bank file lie under the user's own configs and flags."""
 
+import contextlib
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
-from ..bank import QUANTITIES, Gammatone
+from ..bank import Gammatone
 from ..io.files import read_text
 from ..training.checkpoints import read_checkpoint
+from ..training.task import BankTask
 
-# A checkpoint's weights fix the first of these, and its optimiser state the second, whatever the flags say.
-_IN_WEIGHTS = (
-    "sample_rate", "n_filters", "f_min", "f_max", *QUANTITIES, "carrier", "norm", "samples_per_period",
-    "classes", "channels", "compression",
-)  # fmt: skip
-_IN_TRAINING = (
-    "optimizer",
-    "lr_scheduler",
-    "seed_everything",
-    "model.init_args.learning_rates",
-    "model.init_args.loss",
-)
+# Besides what the task declares, a checkpoint's optimiser state fixes these, whatever the flags say.
+_IN_TRAINING = ("optimizer", "lr_scheduler", "seed_everything")
 
 
 def clean_configs(args: list[str]) -> list[str]:
@@ -40,6 +33,22 @@ def clean_configs(args: list[str]) -> list[str]:
             _refuse_repeats(node, path)
             words[place + 1] = text + "\n"
     return words
+
+
+def starting_point(words: list[str]) -> tuple[str | None, str | None]:
+    """The checkpoint and the bank file that flags or cleaned configs name. The other flags may make no sense yet."""
+    found: dict[str, Any] = {}
+    pairs = itertools.pairwise(p for word in words for p in (word.split("=", 1) if word.startswith("--") else [word]))
+    for flag, value in pairs:
+        if flag in ("-c", "--config"):
+            with contextlib.suppress(yaml.YAMLError):  # The parser will name the fault.
+                found |= yaml.safe_load(value)
+        elif flag in ("--ckpt_path", "--bank"):
+            found[flag[2:]] = None if value == "null" else value
+    checkpoint, bank = (str(found[key]) if found.get(key) else None for key in ("ckpt_path", "bank"))
+    if checkpoint and bank:
+        raise ValueError("--ckpt_path and --bank both give the bank; pass one of them")
+    return checkpoint, bank
 
 
 def _refuse_repeats(node: yaml.Node, path: str, depth: int = 0) -> None:
@@ -83,10 +92,11 @@ def _flat(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield prefix.rstrip("."), config
 
 
-def refuse_overridden(stored: dict[str, Any], final: dict[str, Any], command: str) -> None:
+def refuse_overridden(stored: dict[str, Any], final: dict[str, Any], task: type[BankTask], command: str) -> None:
     """Refuse a setting that loading the checkpoint would silently undo."""
-    fixed = ["model.class_path", *(f"model.init_args.{name}" for name in _IN_WEIGHTS)]
-    fixed += _IN_TRAINING if command == "fit" and "optimizer" in stored else ()
+    fixed = ["model.class_path", *(f"model.init_args.{name}" for name in task.fixed_by_weights)]
+    if command == "fit" and "optimizer" in stored:
+        fixed += [*_IN_TRAINING, *(f"model.init_args.{name}" for name in task.fixed_by_training)]
     old = dict(_flat(stored))
     for key, value in _flat(final):
         inside = [name for name in fixed if key == name or key.startswith(name + ".")]

@@ -1,10 +1,11 @@
 """``fit``, ``validate``, ``test`` and ``predict``, on LightningCLI."""
 
 import functools
+import itertools
 import json
 import logging
 import os
-import re
+import pkgutil
 import sys
 import warnings
 from typing import Any, NoReturn
@@ -53,16 +54,14 @@ class _Parser(LightningArgumentParser):
         super().__init__(*args, allow_abbrev=False, **kwargs)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        lines = [line.strip(" -") for line in message.removesuffix(_HELP).splitlines() if line.strip()]
-        if len(lines) > 2:  # A union of types reports each member's failure; the key, one cause and the value matter.
-            key = ".".join(re.findall(r'Parser key "([\w.]+)"', message)).replace("init_args.", "")
-            vague = "Parser key|Union subtypes|Subtypes:|Errors:|NoneType|Given value|Problem with"
-            causes = [line for line in lines if not re.search(vague, line)]
-            values = re.findall("Given value: (.*)", message)
-            lines = [f"{key}:"] * bool(key) + causes[:1] + [f"(got {value})" for value in values[:1]]
-        if re.match(r"unrecognized arguments: [^-\s]\S*$", lines[0], re.IGNORECASE):
-            lines.append("(a folder of audio goes after --data.path)")
-        raise ValueError(" ".join(lines)[:400].rstrip(".") + _HELP)
+        """One line. No hook gives the failures of a union's members but as text; the first one is what matters."""
+        lines = [line.strip(" -") for line in message.splitlines() if line.strip()]
+        if "Errors:" in lines:
+            value = lines[-1].removeprefix("Given value: ")
+            lines = [lines[0], lines[lines.index("Errors:") + 1]] + [f"(got {value})"] * (
+                not value.startswith("Nested")
+            )
+        raise ValueError(" ".join(line.removesuffix(_HELP) for line in lines)[:400].rstrip(".") + _HELP)
 
 
 class _ProgressBar(TQDMProgressBar):
@@ -73,6 +72,7 @@ class _ProgressBar(TQDMProgressBar):
 
 class _Command(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        self.command_parser = parser  # Every command's has the same trainer.
         parser.add_argument("--bank", type=str | None, help="Start from, or score, the bank in this file.")
         parser.add_class_arguments(Run, "run")
         parser.add_optimizer_args()
@@ -84,30 +84,28 @@ class _Command(LightningCLI):
         )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        """Parse twice: once to find a checkpoint or a bank file, and again with its settings under the user's."""
+        """Lay the settings of a checkpoint or a bank file under the user's."""
         command, *rest = layering.clean_configs(args)
-        first = parser.parse_args([command, *(word for word in rest if not word.startswith("--print_config"))])[command]
-        self.stored = None
-        if first.ckpt_path and first.bank:
-            raise ValueError("--ckpt_path and --bank both give the bank; pass one of them")
-        if first.ckpt_path:
-            self.stored = layering.from_checkpoint(str(first.ckpt_path), command)
-        self.from_bank = bool(first.bank)
-        base = layering.from_bank(first.bank) if first.bank else self.stored
+        if stray := [b for a, b in itertools.pairwise(["", *rest]) if not a.startswith("-") and not b.startswith("-")]:
+            raise ValueError(f"unrecognized arguments: {stray[0]} (a folder of audio goes after --data.path){_HELP}")
+        checkpoint, bank = layering.starting_point(rest)
+        self.stored, self.from_bank = layering.from_checkpoint(checkpoint, command) if checkpoint else None, bool(bank)
+        base = layering.from_bank(bank) if bank else self.stored
         self.config = parser.parse_args([command, *(["--config", json.dumps(base)] if base else []), *rest])
         self.config[command].bank = None  # Its values are in the config now, which so stands by itself.
+        # Lightning would next lay the checkpoint's settings over the user's, so the path is held back until then.
+        self.checkpoint, self.config[command].ckpt_path = checkpoint, None
         if self.stored:
-            layering.refuse_overridden(self.stored, self._as_dict(command), command)
+            task = pkgutil.resolve_name(self.config[command].model.class_path)
+            layering.refuse_overridden(self.stored, self._as_dict(command), task, command)
 
-    def _parse_ckpt_path(self) -> None:
-        """Lightning would lay the checkpoint's settings over the user's."""
-
-    def _as_dict(self, command: str, **options: bool) -> dict[str, Any]:
-        return yaml.safe_load(self._parser(command).dump(self.config[command], skip_none=False, **options))
+    def _as_dict(self, command: str) -> dict[str, Any]:
+        return yaml.safe_load(self.parser.dump(self.config, skip_none=False))[command]
 
     def instantiate_classes(self) -> None:
         command = str(self.subcommand)
         config = self.config[command]
+        config.ckpt_path = self.checkpoint
         for key in ("path", "val_path", "labels"):  # So that a checkpoint finds its data from any working folder.
             if config.data.get(f"init_args.{key}"):
                 config.data.init_args[key] = os.path.abspath(os.path.expanduser(config.data.init_args[key]))
@@ -121,19 +119,20 @@ class _Command(LightningCLI):
         rest = self.config.clone()
         rest[command].model = rest[command].data = None
         self.config_init = self.parser.instantiate_classes(rest)
-        self.model.make_optimizer = functools.partial(_build, self._get(self.config_init, "optimizer"))
-        if schedule := self._get(self.config_init, "lr_scheduler"):
+        built = self.config_init[command]
+        self.model.make_optimizer = functools.partial(_build, built.optimizer)
+        if schedule := built.get("lr_scheduler"):
             self.model.make_scheduler = functools.partial(_build, schedule)
 
-        self.run = self._get(self.config_init, "run")
+        self.run = built.run
         whole = self._as_dict(command)
         whole.pop("ckpt_path"), whole.pop("weights_only", None)
         # Only the trainer settings that were chosen are kept, so that later versions of Lightning can read them.
-        defaults = self._parser(command).get_defaults().trainer
+        defaults = self.command_parser.get_defaults().trainer
         whole["trainer"] = {key: value for key, value in whole["trainer"].items() if value != defaults[key]}
         self.run.config = yaml.safe_dump(whole, sort_keys=False)
 
-        options = self._get(self.config_init, "trainer")
+        options = built.trainer
         extras = [self.run if command == "fit" else Results()]
         if options.enable_progress_bar is not False and not any(
             "Progress" in type(c).__name__ for c in _listed(options.callbacks)
@@ -143,8 +142,8 @@ class _Command(LightningCLI):
         self.trainer = Trainer(**{**options, "callbacks": _listed(options.callbacks) + extras, "plugins": plugins})
 
     def _check_what_is_scored(self, command: str, data: Namespace) -> None:
-        if not self.stored and hasattr(self.model, "classes"):
-            raise ValueError(f"the classifier's weights are only in a checkpoint; give `{command}` a --ckpt_path")
+        if not self.stored and self.model.needs_checkpoint:
+            raise ValueError(f"this task's weights are only in a checkpoint; give `{command}` a --ckpt_path")
         if not self.stored and not self.from_bank:
             warnings.warn("without --ckpt_path or --bank, this uses the untrained starting bank", stacklevel=2)
         trained_on = (self.stored or {}).get("data", {}).get("init_args", {}).get("path")
@@ -188,11 +187,19 @@ def run(args: list[str]) -> int:
         warnings.filterwarnings("ignore", message)
     try:
         _Command(
-            BankTask, BankData, subclass_mode_model=True, subclass_mode_data=True, save_config_callback=None,
-            trainer_defaults=_TRAINER, seed_everything_default=0, parser_class=_Parser, args=args,
+            BankTask,
+            BankData,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_callback=None,
+            trainer_defaults=_TRAINER,
+            seed_everything_default=0,
+            parser_class=_Parser,
+            args=args,
             parser_kwargs={"prog": "filterbank", **{name: {"description": text} for name, text in TRAINING.items()}},
-            auto_configure_optimizers=False, load_from_checkpoint_support=False,
-        )  # fmt: skip
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
     except MisconfigurationException as error:
         raise ValueError(" ".join(str(error).split())) from None
     finally:

@@ -3,8 +3,19 @@
 from .classify import Classify
 from .folder import AudioFolder
 from .labelled import LabelledFolder
+from .metrics import Metric
 from .reconstruct import FitBank
 from .schedule import FreezeSchedule
 from .synthetic import SyntheticEvents
+from .task import BankTask
 
-__all__ = ["AudioFolder", "Classify", "FitBank", "FreezeSchedule", "LabelledFolder", "SyntheticEvents"]
+__all__ = [
+    "AudioFolder",
+    "BankTask",
+    "Classify",
+    "FitBank",
+    "FreezeSchedule",
+    "LabelledFolder",
+    "Metric",
+    "SyntheticEvents",
+]

@@ -1,6 +1,7 @@
 """The task that trains a cochleagram and a small network together to classify recordings."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch.nn import functional
 from .. import checks
 from ..layers.cochleagram import Cochleagram
 from .data import Batch
+from .metrics import Metric
 from .task import BankTask
 
 
@@ -21,6 +23,10 @@ class Classify(BankTask):
         channels: The width of the network.
         compression: "pcen", "log" or "power".
     """
+
+    shown: ClassVar = {"accuracy": Metric("accuracy", "%")}
+    fixed_by_weights = (*BankTask.fixed_by_weights, "classes", "channels", "compression")
+    classes: list[str]
 
     def __init__(
         self,
@@ -67,8 +73,10 @@ class Classify(BankTask):
 
     def predict_step(self, batch: Batch, index: int = 0) -> Tensor:
         """One recording's probability of each class."""
-        self._report(batch)
         return self._logits(batch)[0].softmax(0)
+
+    def write_prediction(self, prediction: Tensor, path: Path) -> dict[str, object]:
+        return {"label": self.classes[int(prediction.argmax())], "probability": float(prediction.max())}
 
     def _logits(self, batch: Batch) -> Tensor:
         return self(batch.audio, torch.tensor(batch.lengths).to(batch.audio.device, non_blocking=True))

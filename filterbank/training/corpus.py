@@ -50,7 +50,6 @@ class FileData(BankData):
             raise ValueError(f"val_fraction must be between 0 and 1, got {val_fraction}")
         self.path, self.val_path = os.fspath(path), val_path and os.fspath(val_path)
         self.val_fraction, self.strict = val_fraction, strict
-        self.skipped: dict[str, str] = {}
         self._scanned: dict[str, list[Recording]] = {}
 
     def recordings(self, path: str) -> list[Recording]:
@@ -67,6 +66,9 @@ class FileData(BankData):
             self.report(problems)
             self._scanned[path] = found
         return self._scanned[path]
+
+    def short_name(self, name: str) -> str:
+        return os.path.relpath(name, self.path) if os.path.isdir(self.path) else super().short_name(name)
 
     def report(self, problems: dict[str, str]) -> None:
         for name, problem in problems.items():

@@ -1,5 +1,6 @@
 """What every data module shares: reproducible epochs, sharding across ranks, and the form of a batch."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -125,6 +126,7 @@ class BankData(LightningDataModule):
         self.num_workers = checks.whole("num_workers", num_workers, 0)
         self._seed = torch.initial_seed() % 2**32
         self._resumed_at = 0
+        self.skipped: dict[str, str] = {}  # the files that could not be read, each with the reason
 
     def items(self, part: str, bank: Gammatone) -> Items:
         """The items of "train", "val", "test" or "predict"."""
@@ -133,6 +135,10 @@ class BankData(LightningDataModule):
     def suggest(self, setting: str) -> Any:
         """What the data suggest for a setting of the task that was left open, or ``None``."""
         return 16000 if setting == "sample_rate" else None
+
+    def short_name(self, name: str) -> str:
+        """An item's name as a relative path, under which to keep its prediction."""
+        return os.path.basename(name)
 
     def report(self, problems: dict[str, str]) -> None:
         """Hear of the files that a batch could not read."""

@@ -112,7 +112,7 @@ class LabelledFolder(FileData):
     def items(self, part: str, bank: Gammatone) -> Items:
         task: Any = self.trainer and self.trainer.lightning_module
         recordings = self.split(part)
-        if not hasattr(task, "classes"):
+        if task.classes is None:
             raise ValueError("labelled files need a task with classes; add --model Classify")
         if not recordings:
             raise ValueError(f"{self.path} has too few files to hold any out for validation; add more, or set val_path")

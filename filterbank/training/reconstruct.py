@@ -1,7 +1,8 @@
 """The task that fits a bank so that its events reproduce target audio."""
 
 import math
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,10 +12,12 @@ from torch.nn import functional
 from .. import checks, losses
 from ..bank import Gammatone
 from ..events import Events
+from ..io.audio import save_audio
 from ..layers.loss import CochleagramLoss
 from ..layers.synthesis import Synthesis
 from ..pursuit import pursue, pursue_long
 from .data import Batch, Item
+from .metrics import Metric
 from .task import BankTask
 
 LOSSES = ("p_norm", "si_sdr", "stft", "cochleagram")
@@ -32,6 +35,9 @@ class FitBank(BankTask):
         events_per_second: How many events pursuit may use.
         norm: "peak", "energy" or "none". With "energy", a change of shape hardly moves the best amplitudes.
     """
+
+    shown: ClassVar = {"snr_db": Metric("SNR", "dB")}
+    fixed_by_training = (*BankTask.fixed_by_training, "loss")
 
     def __init__(
         self,
@@ -83,9 +89,12 @@ class FitBank(BankTask):
 
     def predict_step(self, batch: Batch, index: int = 0) -> Tensor:
         """The reconstruction of one whole recording, ``(T,)``."""
-        self._report(batch)
         events = Events(*(part[0] for part in batch.events)) if batch.has_events[0] else None
         return self.explain(self.bank, Item(batch.names[0], batch.audio[0], events))[1]
+
+    def write_prediction(self, prediction: Tensor, path: Path) -> dict[str, object]:
+        save_audio(f"{path}.wav", prediction, self.bank.sample_rate)
+        return {}
 
     @torch.no_grad()
     def explain(self, bank: Gammatone, item: Item) -> tuple[Events, Tensor]:

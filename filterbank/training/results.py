@@ -1,13 +1,12 @@
 """What ``validate``, ``test`` and ``predict`` leave behind."""
 
 import json
-import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from ..io.audio import save_audio
 from ..io.files import write_text
 from ..io.tables import write_table
 from .run import new_folder, skipped_files, skipped_line
@@ -19,14 +18,12 @@ class Results(Callback):
 
     def __init__(self) -> None:
         self.folder = Path()
-        self.labels: list[tuple[str, str, float]] = []
+        self.rows: dict[str, dict[str, object]] = {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._open(trainer)
         if trainer.is_global_zero:
-            columns = list(dict.fromkeys(key for metrics in pl_module.per_file.values() for key in metrics))
-            rows = ([name, *(metrics.get(key, "") for key in columns)] for name, metrics in pl_module.per_file.items())
-            write_table(self.folder / "files.csv", ["file", *columns], rows)
+            _write_by_file(self.folder / "files.csv", pl_module.per_file)
             summary = {"sample_rate": pl_module.bank.sample_rate, **pl_module.metrics}
             write_text(self.folder / "summary.json", json.dumps(summary, indent=2) + "\n")
         self._close(trainer)
@@ -37,21 +34,16 @@ class Results(Callback):
         self._open(trainer)
 
     def on_predict_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, *_: Any, **__: Any) -> None:
-        name = batch.names[0]
-        if not batch.counted[0]:
-            return
-        if hasattr(pl_module, "classes"):
-            self.labels.append((name, pl_module.classes[int(outputs.argmax())], float(outputs.max())))
-            return
-        root = getattr(trainer.datamodule, "path", "")
-        relative = os.path.relpath(name, root) if os.path.isdir(root) else os.path.basename(name)
-        # The old suffix stays, or a.flac and a.wav would meet.
-        save_audio(self.folder / "predictions" / f"{relative}.wav", outputs, pl_module.bank.sample_rate)
+        if batch.counted[0]:
+            # The old suffix stays, or a.flac and a.wav would meet.
+            place = self.folder / "predictions" / trainer.datamodule.short_name(batch.names[0])
+            if columns := pl_module.write_prediction(outputs, place):
+                self.rows[batch.names[0]] = columns
 
     def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
-        rows = sorted(row for part in gather(self.labels) for row in part)
+        rows = {name: columns for part in gather(self.rows) for name, columns in part.items()}
         if rows and trainer.is_global_zero:
-            write_table(self.folder / "predictions.csv", ["file", "label", "probability"], rows)
+            _write_by_file(self.folder / "predictions.csv", rows)
         self._close(trainer)
 
     def _open(self, trainer: Trainer) -> None:
@@ -63,3 +55,8 @@ class Results(Callback):
         skipped = skipped_files(trainer)
         if trainer.is_global_zero:
             print(f"\n{skipped_line(skipped)}Results are in {self.folder}")
+
+
+def _write_by_file(path: Path, rows: Mapping[str, Mapping[str, object]]) -> None:
+    columns = list(dict.fromkeys(key for row in rows.values() for key in row))
+    write_table(path, ["file", *columns], ([name, *(rows[name].get(c, "") for c in columns)] for name in sorted(rows)))

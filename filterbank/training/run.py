@@ -17,6 +17,7 @@ from ..bank import Gammatone
 from ..io.banks import save_settings
 from ..io.files import write_text
 from ..io.tables import write_table
+from .metrics import Metric
 from .task import gather
 
 
@@ -39,7 +40,7 @@ def new_folder(root: str | os.PathLike[str]) -> Path:
 
 def skipped_files(trainer: Any) -> dict[str, str]:
     """The files that any rank has skipped, each with the reason."""
-    return {name: why for part in gather(getattr(trainer.datamodule, "skipped", {})) for name, why in part.items()}
+    return {name: why for part in gather(trainer.datamodule.skipped) for name, why in part.items()}
 
 
 def skipped_line(skipped: dict[str, str]) -> str:
@@ -59,6 +60,7 @@ class Run(Callback):
         self.save_every_n_steps = checks.whole("save_every_n_steps", save_every_n_steps)
         self.config = ""  # YAML
         self.summary: dict[str, Any] = {}
+        self.shown: dict[str, Metric] = {}  # "loss", and the task's own metrics
         self.folder: Path | None = None
         self.history: list[dict[str, float]] = []  # one row per validation
         self.before: dict[str, Any] = {}
@@ -126,29 +128,31 @@ class Run(Callback):
         summary |= {"val_files_before": self.before["files"], "val_files_after": self.best["files"]}
         write_text(self.path("summary.json"), json.dumps(summary, indent=2) + "\n")
         self.summary = summary
+        keys = (key.removeprefix("val_") for key in self.best["metrics"])
+        self.shown = {key: pl_module.metric(key) for key in keys}
         self._write_report(trainer, pl_module)
 
     def _write_report(self, trainer: Any, task: Any) -> None:
-        from ..report import Example, run_html
+        from ..report import Example, Outcome, run_html
 
         best, example = Gammatone(**self.best["bank"]), None
         held_out = trainer.datamodule.items("val", best)
         items = (held_out[index, 0, 1.0] for index in range(min(len(held_out), 64)))
         if item := next((item for item in items if item.audio.any()), None):
             example = Example(item.name, item.audio, *task.explain(best, item))
-        write_text(
-            self.path("report.html"), run_html(Gammatone(**task.start), best, self.history, self.summary, example)
-        )
+        page = run_html(Outcome(Gammatone(**task.start), best, self.history, self.summary, self.shown, example))
+        write_text(self.path("report.html"), page)
 
     def closing_words(self) -> str:
         summary = self.summary
         if not summary:
             return "Nothing was trained: the run has already reached --trainer.max_epochs or --trainer.max_steps."
         lines = [f"Stopped early: no new best in {self.patience} validations."] if summary["stopped_early"] else []
-        for key, label, form in (("snr_db", "SNR", "{:.2f} dB"), ("accuracy", "accuracy", "{:.1%}")):
-            if f"val_{key}_after" in summary:
-                before, after = (form.format(summary[f"val_{key}_{when}"]) for when in ("before", "after"))
-                lines.append(f"Validation {label}: {before} before, {after} after (step {summary['best_step']}).")
+        for key, metric in self.shown.items():
+            if key != "loss" and summary[f"val_{key}_before"] is not None:
+                before, after = (metric.show(summary[f"val_{key}_{when}"]) for when in ("before", "after"))
+                step = summary["best_step"]
+                lines.append(f"Validation {metric.label}: {before} before, {after} after (step {step}).")
         return "\n".join(
             [*lines, f"{skipped_line(summary['skipped'])}Results are in {self.folder}; open report.html there."]
         )

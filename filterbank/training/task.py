@@ -3,7 +3,8 @@
 import functools
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,8 +15,10 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from .. import checks
 from ..bank import QUANTITIES, Gammatone
 from ..events import Events
+from ..io.files import atomic
 from . import checkpoints
 from .data import BankData, Batch, Item
+from .metrics import Metric
 
 
 def plain(value: Any) -> Any:
@@ -41,6 +44,7 @@ class BankTask(LightningModule):
     """The base of the tasks. It owns a :class:`filterbank.Gammatone`, whose arguments it takes.
 
     Set ``make_optimizer`` and ``make_scheduler`` to choose those from Python; the default is Adam at 0.02.
+    docs/training.md shows how to write a task of your own.
 
     Args:
         sample_rate: In Hz. On the command line the default is the rate of most of the audio.
@@ -61,8 +65,20 @@ class BankTask(LightningModule):
         learning_rates: Rates for single quantities, in place of the optimiser's, such as {"center_freq": 0.005}.
     """
 
+    #: How to show each key that ``describe`` returns. One that is left out is shown by its key.
+    shown: ClassVar[dict[str, Metric]] = {}
+    #: The figure that chooses the best step: "val_" and then "loss" or one of those keys.
     monitor = "val_loss"
     higher_is_better = False
+    #: Arguments that a checkpoint's weights settle, so that no flag may change them. A subclass adds its own.
+    fixed_by_weights: ClassVar[tuple[str, ...]] = (
+        *("sample_rate", "n_filters", "f_min", "f_max", "carrier", "norm", "samples_per_period"),
+        *QUANTITIES,
+    )
+    #: Arguments that a checkpoint's optimiser state and best score settle, when it is resumed.
+    fixed_by_training: ClassVar[tuple[str, ...]] = ("learning_rates",)
+    #: The labels' names, in a task that takes labelled data.
+    classes: list[str] | None = None
 
     def __init__(
         self,
@@ -117,8 +133,30 @@ class BankTask(LightningModule):
         raise NotImplementedError
 
     def describe(self, sums: np.ndarray) -> dict[str, float]:
-        """A file's metrics, from the sums of those figures."""
+        """A file's metrics, from the sums of those figures. A file that can't be scored has none."""
         raise NotImplementedError
+
+    def predict_step(self, batch: Batch, index: int = 0) -> Tensor:
+        """The prediction for a batch of one whole recording."""
+        raise ValueError(f"{type(self).__name__} makes no predictions, since it has no predict_step")
+
+    def write_prediction(self, prediction: Tensor, path: Path) -> dict[str, object]:
+        """Keep what ``predict_step`` returned: as a file, or by returning its columns in ``predictions.csv``.
+
+        ``path`` is the recording's own place among the run's predictions, and wants a suffix. The default is ``.npy``.
+        """
+        with atomic(f"{path}.npy") as draft:
+            np.save(draft, prediction.detach().cpu().numpy())
+        return {}
+
+    def metric(self, key: str) -> Metric:
+        """How to show "loss", or a key of ``describe``."""
+        return self.shown.get(key, Metric(key.replace("_", " ")))
+
+    @property
+    def needs_checkpoint(self) -> bool:
+        """Has the task trained weights that a bank file does not hold?"""
+        return any(p.requires_grad for p in self._other_parameters())
 
     def explain(self, bank: Gammatone, item: Item) -> tuple[Events, Tensor] | tuple[()]:
         """An item's events and reconstruction under ``bank``, for the report, if the task has such things."""
@@ -133,7 +171,7 @@ class BankTask(LightningModule):
             if name != "gain":
                 group["weight_decay"] = 0.0  # Decay would pull these to the middle of their range: a retuning.
             groups.append(group | ({"lr": self.learning_rates[name]} if name in self.learning_rates else {}))
-        others = [p for p in self.parameters() if all(p is not own for own in self.bank.parameters())]
+        others = self._other_parameters()
         optimizer = self.make_optimizer(groups + ([{"params": others, "name": "others"}] if others else []))
         if self.make_scheduler is None:
             return optimizer
@@ -203,6 +241,9 @@ class BankTask(LightningModule):
     def test_step(self, batch: Batch, index: int = 0) -> None:
         self.validation_step(batch)
 
+    def on_predict_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._report(batch)
+
     def on_validation_epoch_end(self) -> None:
         self.log_dict(self._collect("val"), prog_bar=True, sync_dist=True)
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
@@ -229,6 +270,9 @@ class BankTask(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.check_checkpoint(checkpoint, "the checkpoint")
+
+    def _other_parameters(self) -> list[torch.nn.Parameter]:
+        return [p for p in self.parameters() if all(p is not own for own in self.bank.parameters())]
 
     def _report(self, batch: Batch) -> None:
         for problem in batch.fatal:
