@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test quick lint bench gpu-check
 
 demo: .venv/base
 	$(BIN)/filterbank fit --data.path data/speech --trainer.max_epochs 3
@@ -9,10 +9,14 @@ demo: .venv/base
 test: lint
 	$(BIN)/python -m pytest -n 2
 
+quick: .venv/test
+	$(BIN)/python -m pytest -n 2 -q -m "not slow"
+
 lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/bench
 	$(BIN)/python -m experiments.benchmark

@@ -19,7 +19,8 @@ import yaml
 from lightning.pytorch import Trainer, seed_everything
 from torch import Tensor, nn
 
-from filterbank import PCEN, Gammatone, scales
+from filterbank import PCEN, Gammatone
+from filterbank.core import scales
 from filterbank.training import Classify, LabelledFolder, labelled
 
 from . import measure

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from filterbank import Analysis, Cochleagram, Gammatone, Synthesis
-from filterbank.engines.compiled.design import design
+from filterbank.ops.energy.cpu.design import design
 
 from . import measure
 from .measure import forward, forward_backward, table, timed

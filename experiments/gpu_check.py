@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from filterbank import Analysis, Cochleagram, Events, Synthesis
-from filterbank.engines.choose import HAS_TRITON
+from filterbank.backends.choice import HAS_TRITON
 
 from . import measure
 
@@ -26,11 +26,15 @@ def parity() -> None:
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "tests/test_parity.py"]
     shards = [
         subprocess.Popen(
-            command, cwd=Path(__file__).parent.parent, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+            command,
+            cwd=Path(__file__).parent.parent,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
             env=os.environ | {"FILTERBANK_TEST_SHARD": f"{index}/{count}", "OMP_NUM_THREADS": "1"},
         )
         for index in range(count)
-    ]  # fmt: skip
+    ]
     for shard in shards:
         output = shard.communicate()[0].strip()
         print(output if shard.returncode else output.splitlines()[-1], flush=True)

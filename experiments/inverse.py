@@ -33,10 +33,15 @@ def identification_trial(seed: int) -> Trial:
 
     start = Gammatone(16000, 8, f_min=100, f_max=6000, norm="energy", trainable=True)
     truth = Gammatone(
-        16000, center_freq=start.center_freq * (1 + 0.03 * uniform(-1, 1).sign()), order=uniform(2.5, 5.5),
-        bandwidth=start.bandwidth * uniform(0.8, 1.25), gain=uniform(0.5, 2), phase=uniform(-math.pi, math.pi),
-        norm="energy", kernel_size=start.kernel_size,
-    )  # fmt: skip
+        16000,
+        center_freq=start.center_freq * (1 + 0.03 * uniform(-1, 1).sign()),
+        order=uniform(2.5, 5.5),
+        bandwidth=start.bandwidth * uniform(0.8, 1.25),
+        gain=uniform(0.5, 2),
+        phase=uniform(-math.pi, math.pi),
+        norm="energy",
+        kernel_size=start.kernel_size,
+    )
     events = Events(*(torch.randint(top, (200,), generator=random) for top in (16000, 8)), torch.ones(200))
     clean = Synthesis(truth)(events, length=16000).detach()
     audio = clean + torch.randn(16000, generator=random) * clean.square().mean().sqrt() * 10 ** (-30 / 20)

@@ -4,18 +4,19 @@ import importlib
 from types import ModuleType
 
 from . import io, losses
+from ._released import MOVED as _MOVED
+from .algorithms.identification import identify
+from .algorithms.inversion import invert_cochleagram
+from .algorithms.pursuit import matching_pursuit
 from .bank import Gammatone
-from .detach import detached
-from .events import Events
-from .identification import identify
-from .inversion import invert_cochleagram
+from .core.events import Events
 from .layers.analysis import Analysis
 from .layers.cochleagram import Cochleagram
 from .layers.compression import PCEN
+from .layers.detach import detached
 from .layers.inverse import InverseAnalysis
 from .layers.loss import CochleagramLoss
 from .layers.synthesis import Synthesis
-from .pursuit import matching_pursuit
 
 __version__ = "0.1.0"
 
@@ -38,7 +39,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """These load matplotlib, ONNX or Lightning, so they wait until they are used."""
-    if name in ("plot", "export", "training"):
+    if name in ("plot", "export", "training"):  # These load Matplotlib, ONNX or Lightning, so they wait until used.
         return importlib.import_module(f".{name}", __name__)
+    if name in _MOVED:
+        return _MOVED[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

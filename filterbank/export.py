@@ -12,9 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .io.files import PathLike, atomic, refuse_overwrite
+from .core.files import PathLike, atomic, refuse_overwrite
 from .layers.analysis import Analysis
+from .layers.base import BankLayer
 from .layers.cochleagram import Cochleagram
+from .layers.compression import PCEN
 from .layers.synthesis import Synthesis
 
 __all__ = ["export_layer"]
@@ -35,7 +37,7 @@ def export_layer(layer: Analysis | Synthesis | Cochleagram, path: PathLike, *, o
     if suffix not in (".onnx", ".pt2"):
         raise ValueError(f"{path} must end in .onnx or .pt2")
     if suffix == ".onnx":
-        if getattr(layer, "analytic", False):
+        if isinstance(layer, Analysis) and layer.analytic:
             raise ValueError("ONNX has no complex tensors; export with analytic=False, or to .pt2")
         for package in ("onnx", "onnxscript", "onnxruntime"):
             if importlib.util.find_spec(package) is None:
@@ -44,7 +46,7 @@ def export_layer(layer: Analysis | Synthesis | Cochleagram, path: PathLike, *, o
 
     layer = copy.deepcopy(layer).to("cpu", torch.float32).eval()
     middle = (layer.bank.n_filters,) if isinstance(layer, Synthesis) else ()
-    unit = max(getattr(layer, "hop_length", 0), 160)
+    unit = max(layer.hop_length if isinstance(layer, Cochleagram) else 0, 160)
     random = torch.Generator().manual_seed(0)
     example, *trials = (
         0.1 * torch.randn(batch, *middle, length, generator=random)
@@ -52,7 +54,8 @@ def export_layer(layer: Analysis | Synthesis | Cochleagram, path: PathLike, *, o
     )
     reference = copy.deepcopy(layer).double()
     for part in reference.modules():  # Whatever device the layer's engine was chosen for, this copy is on the CPU.
-        vars(part).update({name: "fft" for name in ("engine", "_engine") if hasattr(part, name)})
+        if isinstance(part, BankLayer | PCEN):
+            part.engine = "auto"
     with atomic(path) as draft, _quiet():
         run = (_onnx if suffix == ".onnx" else _pt2)(layer, example, draft)
         with torch.no_grad():
@@ -82,32 +85,24 @@ def _onnx(layer: nn.Module, example: Tensor, path: Path) -> Callable[[Tensor], T
 
     # The full optimiser takes the floor of 1e-10 for zero and drops it, so only constants are folded.
     program: Any = torch.onnx.export(
-        _Fixed(layer).eval(), (example,), input_names=["input"], output_names=["output"],
-        dynamic_shapes=({0: "batch", example.dim() - 1: "samples"},), dynamo=True, verbose=False, optimize=False,
-    )  # fmt: skip
+        layer,
+        (example,),
+        input_names=["input"],
+        output_names=["output"],
+        dynamic_shapes=({0: "batch", example.dim() - 1: "samples"},),
+        dynamo=True,
+        verbose=False,
+        optimize=False,
+    )
     optimizer.inline(program.model)
-    optimizer.fold_constants(program.model, onnx_shape_inference=True)
+    # That takes in the taps, however many there are: runtimes lack some of the float64 functions that build them.
+    optimizer.fold_constants(program.model, onnx_shape_inference=True, input_size_limit=2**31, output_size_limit=2**31)
     optimizer.remove_unused_nodes(program.model)
     for node in program.model.graph:
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
     program.save(path, external_data=False)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda x: torch.from_numpy(session.run(None, {"input": x.numpy()})[0])
-
-
-class _Fixed(nn.Module):
-    """A layer with its taps worked out ahead, as ONNX runtimes lack some of the float64 functions that build them."""
-
-    def __init__(self, layer: nn.Module) -> None:
-        super().__init__()
-        self.layer = layer  # export_layer's own copy, so its bank may be changed.
-        bank: nn.Module = layer.bank  # type: ignore[assignment]
-        analytic = isinstance(layer, Cochleagram)
-        bank.register_buffer("taps", bank._taps(torch.float32, analytic).detach())  # type: ignore[operator]
-        vars(bank)["_taps"] = lambda dtype, analytic: bank.taps
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.layer(x)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from . import checks
+from .core import checks
 
 __all__ = ["multi_resolution_stft", "p_norm", "si_sdr", "snr"]
 

@@ -3,6 +3,7 @@ import importlib.util
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -26,6 +27,15 @@ else:
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _poisoned_buffers(monkeypatch):
+    """NaN, or -1, in each buffer that a CPU kernel is given to fill, so that anything left unwritten shows."""
+    from filterbank.backends.cpu import runtime
+
+    poisoned = lambda shape, dtype: np.full(shape, -1 if np.dtype(dtype).kind == "i" else np.nan, dtype)  # noqa: E731
+    monkeypatch.setattr(runtime, "_allocate", poisoned)
 
 
 @pytest.fixture(scope="session")

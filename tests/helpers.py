@@ -7,10 +7,12 @@ import pytest
 import torch
 
 from filterbank import Gammatone
-from filterbank.engines import choose
+from filterbank.backends import choice
+from filterbank.core.filters import pack
+from filterbank.ops import taps
 
 ROOT = Path(__file__).parent.parent
-needs_triton = pytest.mark.skipif(not choose.HAS_TRITON, reason="Triton is not installed")
+needs_triton = pytest.mark.skipif(not choice.HAS_TRITON, reason="Triton is not installed")
 
 
 def error(got, want):
@@ -31,6 +33,11 @@ def uneven_bank(n_filters=5, sample_rate=8000, **settings):
         "trainable": True,
     }
     return Gammatone(sample_rate, n_filters, **defaults | settings)
+
+
+def packed(bank):
+    """The bank's filters as the back ends take them."""
+    return pack(taps.normalised(bank.recipe(), "reference").filters).detach()
 
 
 def results(call, x, parameters, seed=1):

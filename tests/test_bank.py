@@ -32,9 +32,17 @@ def response(bank, hz):
 )
 def test_taps_follow_the_formula(order, centre, width, phase, carrier, own_clock):
     bank = Gammatone(
-        8000, center_freq=centre, order=order, bandwidth=width, gain=-2, phase=phase, carrier=carrier, norm="none",
-        kernel_size=200, samples_per_period=own_clock,
-    ).double()  # fmt: skip
+        8000,
+        center_freq=centre,
+        order=order,
+        bandwidth=width,
+        gain=-2,
+        phase=phase,
+        carrier=carrier,
+        norm="none",
+        kernel_size=200,
+        samples_per_period=own_clock,
+    ).double()
     t = torch.arange(1, 201, dtype=torch.float64) / (own_clock * bank.center_freq if own_clock else 8000)
     wave = torch.exp(1j * (2 * math.pi * bank.center_freq * t + bank.phase) * carrier)
     want = -2 * t ** (bank.order - 1) * torch.exp(-2 * math.pi * bank.bandwidth * t) * wave
@@ -108,7 +116,7 @@ def test_truncation_is_the_energy_that_is_lost(rate):
 def test_no_parameter_value_leaves_the_bounds(raw):
     bank = Gammatone(16000, 2)
     for name in ("center_freq", "bandwidth", "order"):
-        bank._raw(name).data.fill_(raw)
+        bank.leaf(name).data.fill_(raw)
     assert 0 < bank.center_freq.min() <= bank.center_freq.max() < 8000
     assert 0.5 < bank.order.min() <= bank.order.max() < 16
     assert 0.1 < bank.bandwidth.min() <= bank.bandwidth.max() < 16000
@@ -136,7 +144,7 @@ def test_freezing_keeps_keys_and_stops_the_optimiser():
     bank.kernels().sum().backward()
     before = copy.deepcopy(bank.freeze("order", "phase"))
     optimiser.step()
-    assert [name for name in QUANTITIES if torch.equal(bank._raw(name), before._raw(name))] == ["order", "phase"]
+    assert [name for name in QUANTITIES if torch.equal(bank.leaf(name), before.leaf(name))] == ["order", "phase"]
     assert (bank.freeze().trainable, bank.unfreeze().trainable, list(bank.state_dict())) == ((), QUANTITIES, keys)
     assert all(leaf.is_leaf for leaf in bank.parameters())
     assert Gammatone(8000).trainable == ("order", "gain")

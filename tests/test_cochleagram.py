@@ -8,15 +8,17 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_matches_reference, error, python, results, uneven_bank
+from helpers import ROOT, assert_matches_reference, error, packed, python, results, uneven_bank
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from filterbank import PCEN, Analysis, Cochleagram, Events, Gammatone, Synthesis
-from filterbank.engines import blockwise
-from filterbank.engines.compiled import design, recursive, runtime
+from filterbank.backends.cpu import runtime
+from filterbank.ops.energy import Framing, Slopes
+from filterbank.ops.energy import cpu as recursive
+from filterbank.ops.energy import fft as blockwise
 
 
 def definition(bank, x, hop, win):
@@ -34,8 +36,9 @@ def worst_db(got, want):
 
 
 def misfits(bank, win=200):
-    shape = bank._table("auto")[1:4].detach().numpy().tobytes()
-    return design.design(shape, bank.kernel_size, win, True).misfits.tolist()
+    return recursive.designed(
+        packed(bank), Framing(bank.kernel_size, 1, win, 1, 1), Slopes(True, True)
+    ).unfitted.tolist()
 
 
 @pytest.mark.parametrize("engine", ["masked", "fft"])
@@ -50,6 +53,7 @@ def test_the_references_are_the_definition(engine, hop, win):
 @pytest.mark.parametrize(
     ("rate", "hop", "win"), [(8000, 80, 200), (16000, 37, 64), (16000, 3, 4), (22050, 300, 100), (48000, 480, 1200)]
 )
+@pytest.mark.slow
 def test_accuracy_on_speech(clips, order, rate, hop, win):
     x = torch.from_numpy(signal.resample_poly(clips[int(3 * order) % 6, :12000].numpy(), rate, 16000))
     bank = Gammatone(rate, 16, order=order, phase=0.4, trainable=True)
@@ -134,11 +138,11 @@ class Largest(TorchDispatchMode):
 
 
 def test_the_plain_path_never_holds_all_samples():
-    x, table = torch.randn(2, 2**20, dtype=torch.float64), uneven_bank()._table("grouped").detach()
-    framing = blockwise.Framing(300, 80, 200, 80, 2**20 // 80)
+    x, table = torch.randn(2, 2**20, dtype=torch.float64), packed(uneven_bank())
+    framing = Framing(300, 80, 200, 80, 2**20 // 80)
     with Largest() as largest:
-        out, _ = blockwise.energy(x, table, framing, True, True)
-        blockwise.input_gradient(out, x, table, framing, True)
+        out, _ = blockwise.energy(x, table, framing, Slopes(True, True))
+        blockwise.input_gradient(out, x, table, framing, Slopes())
     assert 0 < largest.size < 5 * x.numel() / 4
 
 
@@ -267,7 +271,7 @@ def test_backward_skips_what_nobody_asked_for():
     bank, x = uneven_bank(trainable=["gain"]), torch.randn(400)
     with Calls() as log:
         (Cochleagram(bank)(x).sum() + Analysis(bank)(x).sum()).backward()
-    assert log.calls["energy_train"][7:9] == (False, False)
+    assert log.calls["energy_train"][3:5] == (False, False)
     assert log.calls["convolve_backward"][4:6] == (False, True)
     assert "energy_input_backward" not in log.calls
 
@@ -306,14 +310,15 @@ def test_dataloader_workers(threads):
     assert error(torch.stack(list(loader)), want) < 1e-6
 
 
+@pytest.mark.slow
 def test_narrow_vectors_and_no_writable_cache(tmp_path):
     """A CPU without AVX-512, and a file standing where each cache folder would go."""
     shutil.copytree(ROOT / "filterbank", tmp_path / "filterbank", ignore=shutil.ignore_patterns("__pycache__"))
-    for blocked in (tmp_path / "filterbank/engines/compiled/__pycache__", tmp_path / "home"):
+    for blocked in (*(f.with_name("__pycache__") for f in tmp_path.rglob("__init__.py")), tmp_path / "home"):
         blocked.touch()
     code = """if True:
         import torch, filterbank as fb
-        from filterbank.engines.compiled import simd
+        from filterbank.backends.cpu import simd
         bank, x = fb.Gammatone(8000, 11, order=3.3, trainable=False), torch.randn(2, 900)
         for kind in (fb.Analysis, lambda b, engine: fb.Cochleagram(b, compression=None, engine=engine)):
             torch.testing.assert_close(kind(bank, engine="auto")(x), kind(bank, engine="grouped")(x), atol=1e-5, rtol=5e-3)

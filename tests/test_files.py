@@ -18,6 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filterbank import Events, Gammatone
+from filterbank.core.files import read_text
 from filterbank.io import audio, load_audio, load_events, resample, save_events
 from filterbank.io.tables import write_table
 from filterbank.training import Classify
@@ -111,6 +112,16 @@ def test_tables_as_they_are_saved(scratch, form):
     (scratch / "a.csv").write_bytes(SAVED[form])
     got = [part.tolist() for part in load_events(scratch / "a.csv", 1000)]
     assert got == [[125, 500, 500, 12750], [0, 2, 2, 1], [1.5, -0.25, -0.25, 1]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("rows_before", [0, 30000])
+@given(st.text("abc é\u00a0ß€œŽ\u2019\u2013µ°", min_size=1, max_size=12))
+@settings(max_examples=8)
+def test_text_reads_the_same_in_every_encoding(scratch, encoding, rows_before, label):
+    text = "file,label\n" + "take.wav,dog\n" * rows_before + f"a.wav,x{label}x\n"
+    (scratch / "a.csv").write_bytes((text + "\x1a").encode(encoding))
+    assert read_text(scratch / "a.csv", 2**24) == text
 
 
 @pytest.mark.parametrize(
@@ -209,7 +220,7 @@ def test_banks_read_back_equal(scratch, seed, norm, carrier, own_clock):
     bank.save(scratch / "a.json")
     loaded = Gammatone.load(scratch / "a.json")
     assert torch.equal(loaded.kernels(), bank.kernels())
-    assert loaded._settings() == bank._settings()
+    assert loaded.settings() == bank.settings()
 
 
 def test_stored_files_of_every_released_format_still_open(tmp_path, corpus, no_report):
@@ -274,7 +285,7 @@ def test_sizes_over_the_limits_are_refused_under_a_memory_cap(tmp_path):
     write_noise(tmp_path / "slow.wav", 40000, rate=1)
     code = """if True:
         import resource, soundfile, torch, filterbank as fb
-        import filterbank.engines.compiled.runtime
+        import filterbank.backends.cpu.runtime
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 2**29, used + 2**29))
         for case in [

@@ -4,15 +4,21 @@ import os
 
 import pytest
 import torch
-from helpers import ROOT, error, needs_triton, python, results, uneven_bank
+from helpers import ROOT, error, needs_triton, packed, python, results, uneven_bank
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from filterbank import Analysis, Cochleagram, Events, InverseAnalysis, Synthesis
-from filterbank.engines import blockwise, choose, fft, pcen, scatter
+from filterbank.backends import choice
+from filterbank.core.filters import pack
+from filterbank.ops import convolve, pcen, scatter
+from filterbank.ops.convolve import Span, fft
+from filterbank.ops.energy import Framing, Slopes
+from filterbank.ops.energy import fft as blockwise
 
 
 @needs_triton
 @pytest.mark.parametrize("target", ["80:i64", "90:i32"])
+@pytest.mark.slow
 def test_the_kernels_compile(target):
     env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     built = [line.split() for line in python(ROOT / "tests/triton_compile.py", target, env=env).splitlines()]
@@ -23,12 +29,15 @@ def test_the_kernels_compile(target):
 
 
 @needs_triton
-@pytest.mark.skipif(not choose.INTERPRETED, reason="test_parity.py does this with real tensors on a GPU")
+@pytest.mark.skipif(not choice.INTERPRETED, reason="test_parity.py does this with real tensors on a GPU")
+@pytest.mark.slow
 def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
     """Each kernel's last program, on tensors in sparse files, gives what it gives when its item stands alone."""
     from triton.runtime.interpreter import InterpreterBuilder
 
-    from filterbank.engines.gpu import cascade, convolution, frames, misfits
+    from filterbank.ops.convolve import triton as convolution
+    from filterbank.ops.energy import triton as frames
+    from filterbank.ops.energy.triton import cascade, fallback
 
     def sparse(name, *shape):
         return torch.from_file(str(tmp_path / name), shared=True, size=torch.Size(shape).numel()).view(shape)
@@ -45,34 +54,63 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
     x[last], taps = torch.randn(length), torch.randn(1, 9)
     ends, alone = torch.tensor([9], dtype=torch.int32), x[last:].clone()
     one_program(last, convolution.apply, items, out, x, taps, ends, items, 1, 1, 1, 9, length, length, 0, False, 64, 32)
-    assert error(out[last], fft.convolve(alone[None], taps, 0, length, False)[0, 0]) < 1e-5
+    assert error(out[last], fft.convolve(alone[None], taps, Span(0, length, False))[0, 0]) < 1e-5
     parts = sparse("parts", items, 1, 128)
     one_program(last, convolution.correlate, items, parts, out, x, ends, items, 1, 1, 1, items, length, length, 0, 64)
     assert parts[last, 0, 0].item() == pytest.approx(float(out[last] @ x[last]), rel=1e-4)
 
     for size, fits in ((120, True), (9, False)):
         table, framing = (
-            uneven_bank(1, f_min=3000, kernel_size=size)._table("grouped").detach(),
-            blockwise.Framing(size, 1, 1, 1, count),
+            packed(uneven_bank(1, f_min=3000, kernel_size=size)),
+            Framing(size, 1, 1, 1, count),
         )
-        coefficients, filters, window = frames._prepare(alone, table, framing)
+        coefficients, filters, window = frames.prepare(alone, table, framing)
         shape = items, 1, length, 1, 1, 1, count
         out[last] = 0
         if fits:
             one_program(last, cascade.energy, items, out, out, x, table, coefficients, window, *shape, count, 16, 0, 0)
             back, scratch = sparse("back", items, length), sparse("scratch", items, 2**15 // 2**4)
             one_program(
-                0, cascade.input_gradient, last, back, out, x, table, coefficients, window, scratch, 0, *shape, 256,
-                items, 16,
-            )  # fmt: skip
-            assert error(back[last], blockwise.input_gradient(out[last:, None], alone, table, framing, False)[0]) < 1e-3
+                0,
+                cascade.input_gradient,
+                last,
+                back,
+                out,
+                x,
+                table,
+                coefficients,
+                window,
+                scratch,
+                0,
+                *shape,
+                256,
+                items,
+                16,
+            )
+            assert (
+                error(back[last], blockwise.input_gradient(out[last:, None], alone, table, framing, Slopes())[0]) < 1e-3
+            )
         else:
             for tile in (2 * last, 2 * last + 1):
                 one_program(
-                    tile, misfits.direct, 2 * items, out, out, x, filters, coefficients, window, items, 1, size,
-                    *shape[2:], 0, 0, False,
-                )  # fmt: skip
-        assert error(out[last], blockwise.energy(alone, table, framing, False, False)[0][0, 0]) < 1e-3
+                    tile,
+                    fallback.direct,
+                    2 * items,
+                    out,
+                    out,
+                    x,
+                    filters,
+                    coefficients,
+                    window,
+                    items,
+                    1,
+                    size,
+                    *shape[2:],
+                    0,
+                    0,
+                    False,
+                )
+        assert error(out[last], blockwise.energy(alone, table, framing, Slopes())[0][0, 0]) < 1e-3
 
 
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this build of torch can't index fake CUDA tensors")
@@ -93,33 +131,40 @@ def test_the_torch_paths_on_fake_cuda_tensors(engine):
                 table.update({name: on_gpu(*value.shape, dtype=value.dtype) for name, value in table.items()})
         analysis, inverse, synthesis, cochleagram = layers
         x, bands, taps, index = on_gpu(3, 900), on_gpu(3, 24, 900), on_gpu(24, 300), on_gpu(3, 900, dtype=torch.long)
-        table, framing = bank._table("fft"), blockwise.Framing(300, 80, 200, 80, 12)
+        table, framing = pack(bank.recipe().filters), Framing(300, 80, 200, 80, 12)
         outputs = [
-            inverse(analysis(x)), synthesis(bands), synthesis(Events(index, index, x), length=900),
-            scatter.plain(index, index, x, taps, 900), cochleagram(x, index[:, 0]), cochleagram.step(x)[0],
+            inverse(analysis(x)),
+            synthesis(bands),
+            synthesis(Events(index, index, x), length=900),
+            scatter.reference.render(Events(index, index, x), taps, 900),
+            cochleagram(x, index[:, 0]),
+            cochleagram.step(x)[0],
             # The custom operations hide their bodies from fake tensors, so those are called directly.
-            fft.convolve(bands, taps, 0, 900, True), *fft.gradients(bands, x[:, None], taps, 0, True, True),
-            *blockwise.energy(x, table, framing, True, True), blockwise.input_gradient(on_gpu(3, 24, 12), x, table, framing, True),
-            pcen.plain(bands, on_gpu(4, 24), 1e-10, on_gpu(3, 24), 5, 900)[0],
-        ]  # fmt: skip
+            fft.convolve(bands, taps, Span(0, 900, True)),
+            *fft.gradients(bands, x[:, None], taps, start=0, for_x=True, for_taps=True),
+            *blockwise.energy(x, table, framing, Slopes(True, True)),
+            blockwise.input_gradient(on_gpu(3, 24, 12), x, table, framing, Slopes()),
+            pcen.reference.normalise(bands, on_gpu(4, 24), 1e-10, carry=on_gpu(3, 24), seen=5, frames=900)[0],
+        ]
     assert {out.device.type for out in outputs} == {"cuda"}
 
 
 @needs_triton
 def test_auto_picks_triton_only_on_measured_devices(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(choose, "_CAN_BUILD", True)
+    monkeypatch.setattr(choice, "_CAN_BUILD", True)
     for capability, picked in (((9, 0), True), ((8, 0), False)):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device, found=capability: found)
-        assert choose._measured(torch.device("cuda", 0)) is picked
-        assert not choose._measured(torch.device("cpu"))
-    monkeypatch.setattr(choose, "_measured", lambda device: True)
+        assert choice._measured(torch.device("cuda", 0)) is picked
+        assert not choice._measured(torch.device("cpu"))
+    monkeypatch.setattr(choice, "_measured", lambda device: True)
     x, taps = torch.empty(8, 1, 9, device="meta"), torch.empty(64, 1024, device="meta")
-    assert [choose.convolution(x, taps, 0, length) for length in (16000, 64000)] == ["triton", "fft"]
+    assert [convolve.backend(x, taps, Span(0, n, False), "auto") for n in (16000, 64000)] == ["triton", "fft"]
 
 
 @needs_triton
-@pytest.mark.skipif(not choose.INTERPRETED, reason="test_parity.py does this on a GPU")
+@pytest.mark.skipif(not choice.INTERPRETED, reason="test_parity.py does this on a GPU")
+@pytest.mark.slow
 def test_the_triton_engine_under_torch_compile():
     torch.compiler.reset()
     layer, x = (

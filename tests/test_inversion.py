@@ -14,10 +14,10 @@ from filterbank import (
     InverseAnalysis,
     Synthesis,
     identify,
-    inversion,
     invert_cochleagram,
     losses,
 )
+from filterbank.algorithms import inversion
 from filterbank.bank import QUANTITIES
 
 
@@ -27,6 +27,7 @@ def round_trip(bank, x, analytic=False):
 
 @pytest.mark.parametrize("analytic", [False, True])
 @pytest.mark.parametrize("rate", [16000, 44100])
+@pytest.mark.slow
 def test_analysis_and_inverse_on_speech(clips, rate, analytic):
     x = torch.from_numpy(signal.resample_poly(clips.numpy(), rate, 16000, axis=1))
     bank = Gammatone(rate, trainable=True)
@@ -63,6 +64,7 @@ def test_frame_bounds_and_thin_coverage():
 
 
 @pytest.mark.parametrize("index", range(6))
+@pytest.mark.slow
 def test_inverting_the_six_clips(clips, index):
     layer = Cochleagram(Gammatone(16000), compression=("pcen", "log", "power", None)[index % 4])
     with torch.inference_mode():
@@ -86,6 +88,7 @@ def test_each_compression_is_undone(compression):
         invert_cochleagram(layer, layer(x), length=100)
 
 
+@pytest.mark.slow
 def test_identify_reaches_the_noise_floor_and_its_errors_are_honest():
     trials = [identification_trial(seed) for seed in range(30)]
     assert all(trial.converged and trial.over_floor_db < 0.1 for trial in trials)
@@ -96,7 +99,7 @@ def test_identify_reaches_the_noise_floor_and_its_errors_are_honest():
 
 
 def test_identify_takes_dense_batches_and_moves_only_what_trains(monkeypatch):
-    monkeypatch.setattr("filterbank.identification._BLOCK", 1)
+    monkeypatch.setattr("filterbank.algorithms.identification._BLOCK", 1)
     truth = uneven_bank(bandwidth=150.0)
     start = uneven_bank(
         bandwidth=150.0, order=4.0, gain=1.0, kernel_size=truth.kernel_size, trainable=("gain", "order")

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.func import functional_call
 
-from filterbank import Analysis, Cochleagram, Events, Gammatone, InverseAnalysis, Synthesis
-from filterbank.engines import choose, fft
+from filterbank import PCEN, Analysis, Cochleagram, Events, Gammatone, InverseAnalysis, Synthesis
+from filterbank.backends import choice
+from filterbank.ops.convolve import fft
 
 ENGINES = ["masked", "grouped", "fft", "auto"]
 
@@ -69,7 +70,8 @@ def test_gradcheck_in_inputs_and_parameters(engine, case):
     assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True)
 
 
-@pytest.mark.parametrize("engine", [*ENGINES, *["triton"] * (choose.INTERPRETED and choose.HAS_TRITON)])
+@pytest.mark.parametrize("engine", [*ENGINES, *["triton"] * (choice.INTERPRETED and choice.HAS_TRITON)])
+@pytest.mark.slow
 def test_several_optimiser_steps_with_anomaly_detection(engine):
     bank = uneven_bank(3, kernel_size=60, f_min=800)
     analysis, synthesis = Analysis(bank, engine=engine), Synthesis(bank, engine=engine)
@@ -153,12 +155,19 @@ def test_bad_input_names_the_value_and_the_rule():
             call()
 
 
+@pytest.mark.parametrize("layer", [Analysis(uneven_bank()), Cochleagram(uneven_bank()), PCEN(5)])
+def test_an_unknown_engine_is_an_error_however_it_got_there(layer):
+    layer.engine = "quick"
+    with pytest.raises(ValueError, match=r"engine must be one of .* got 'quick'"):
+        layer(torch.ones(5, 9))
+
+
 def test_triton_says_why_it_cannot_run(monkeypatch):
-    monkeypatch.setattr(choose, "INTERPRETED", False)
-    monkeypatch.setattr(choose, "HAS_TRITON", True)
+    monkeypatch.setattr(choice, "INTERPRETED", False)
+    monkeypatch.setattr(choice, "HAS_TRITON", True)
     with pytest.raises(ValueError, match="runs on CUDA, but the bank is on cpu"):
         Cochleagram(uneven_bank(), engine="triton")(torch.ones(9))
-    monkeypatch.setattr(choose, "HAS_TRITON", False)
+    monkeypatch.setattr(choice, "HAS_TRITON", False)
     with pytest.raises(ImportError, match="needs the triton package"):
         Analysis(uneven_bank(), engine="triton")
 

@@ -6,19 +6,19 @@ import re
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, error, python, results, uneven_bank
+from helpers import error, packed, python, results, uneven_bank
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from filterbank import PCEN, Analysis, Cochleagram, CochleagramLoss, Events, InverseAnalysis, Synthesis, detached
 from filterbank.cli import main
-from filterbank.engines import convolution, frames, pcen, scatter, taps
 from filterbank.export import export_layer
+from filterbank.ops import convolve, energy, pcen, scatter, taps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 
 KINDS = {"Analysis": Analysis, "Synthesis": Synthesis, "Cochleagram": Cochleagram}
-MODES = ["eager", "script", "trace", "compile", "export"]
+MODES = ["eager", "script", "trace", *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("compile", "export"))]
 STATES = ["live", "frozen", "detached"]
 SIZES = [(2, 1000), (3, 1501), (1, 640), (4, 97), (2, 1000)]
 
@@ -80,12 +80,6 @@ def test_layer_by_mode_by_state(name, mode, state):
     assert_like_eager(converted(used, mode, signal_for(name, *SIZES[0])), layer, name, state)
 
 
-def test_the_docs_table_lists_what_is_tested():
-    rows = re.findall(r"^\| `(\w+)` \| (\w+) \|(.*)\|$", (ROOT / "docs/gradients.md").read_text(), re.MULTILINE)
-    assert [(name, state) for name, state, _ in rows] == [(name, state) for name in KINDS for state in STATES]
-    assert all([cell.split(",")[0].strip() for cell in cells.split("|")] == ["yes"] * len(MODES) for *_, cells in rows)
-
-
 @torch.jit.script
 def squash_globally(x):
     return x * 1.0
@@ -95,6 +89,7 @@ def squash_globally(x):
 @pytest.mark.parametrize("mode", ["script", "trace"])
 @pytest.mark.parametrize("where", ["global", "init", "forward"])
 @pytest.mark.parametrize("name", KINDS)
+@pytest.mark.slow
 def test_wherever_the_scripting_happens(name, where, mode, state):
     layer, used = prepared(name, state)
     example = signal_for(name, *SIZES[0])
@@ -145,6 +140,7 @@ class Everything(nn.Module):
         return cochleagram(y, torch.full((len(x),), x.size(1) - 9)) + loss(y, x)
 
 
+@pytest.mark.slow
 def test_compiled_layers_keep_their_engines_at_every_length():
     torch.compiler.reset()
     model, graphs, counts = Everything(), [], set()
@@ -165,6 +161,7 @@ def test_compiled_layers_keep_their_engines_at_every_length():
     )
 
 
+@pytest.mark.slow
 def test_the_default_compiler():
     torch.compiler.reset()
     layer = Cochleagram(uneven_bank())
@@ -172,31 +169,31 @@ def test_the_default_compiler():
 
 
 def test_opcheck():
-    table = uneven_bank()._table("grouped").detach().requires_grad_()
+    table = packed(uneven_bank()).requires_grad_()
     x, h, bands = (torch.rand(shape, requires_grad=True) for shape in ((2, 1, 90), (5, 20), (2, 5, 90)))
     time, channel, amplitude = torch.randint(90, (2, 7)), torch.randint(5, (2, 7)), torch.rand(2, 7, requires_grad=True)
     values, audio, where = (
-        PCEN(5)._values(torch.float32).detach().requires_grad_(),
+        PCEN(5).values(torch.float32).detach().requires_grad_(),
         torch.rand(2, 90, requires_grad=True),
-        (300, 10, 25, 10, 9),
+        [300, 10, 25, 10, 9],
     )
     recorded = [
-        (convolution.convolve_op, (x, h, 0, 90, False, "fft")),
-        (convolution.convolve_op, (bands, h, 19, 71, True, "short")),
-        (scatter.scatter_op, (time, channel, amplitude, h, 90)),
-        (taps.log_norm_op, (table[1:].detach().requires_grad_(), 300, "peak", "numba")),
-        (taps.taps_op, (table, 300, True, torch.float32, "numba")),
-        (frames.energy_train_op, (audio, table, *where, True, True, "recursive")),
-        (pcen.pcen_train_op, (bands, values, 1e-10, "numba")),
+        (convolve.op.convolve, (x, h, 0, 90, False, "cpu")),
+        (convolve.op.convolve, (bands, h, 19, 71, True, "cpu_short")),
+        (scatter.op.scatter, (time, channel, amplitude, h, 90, "cpu")),
+        (taps.op.log_norm, (table, 300, "peak", "cpu")),
+        (taps.op.taps, (table, 300, True, torch.float32, "cpu")),
+        (energy.op.energy_train, (audio, table, where, True, True, "cpu")),
+        (pcen.op.pcen_train, (bands, values, 1e-10, "cpu")),
     ]
     unrecorded = [
-        (convolution.convolve_backward_op, (bands, x, h, 0, True, True, "fft")),
-        (scatter.scatter_backward_op, (audio, time, channel, amplitude, h, True, False)),
-        (taps.taps_backward_op, (torch.rand(1, 5, 300), table, "numba")),
-        (frames.energy_op, (audio, table, *where, "recursive")),
-        (frames.input_backward_op, (bands[..., :9], audio, table, *where, False, "fft")),
-        (pcen.pcen_op, (bands, values, 1e-10, bands[..., 0], 3, "numba")),
-        (pcen.pcen_backward_op, (bands, bands, values, 1e-10, False, True, "numba")),
+        (convolve.op.convolve_backward, (bands, x, h, 0, True, True, "cpu")),
+        (scatter.op.scatter_backward, (audio, [time, channel, amplitude.detach()], h, True, False, "cpu")),
+        (taps.op.taps_backward, (torch.rand(1, 5, 300), table, "cpu")),
+        (energy.op.energy, (audio, table, where, "cpu")),
+        (energy.op.input_backward, (bands[..., :9], audio, table, where, False, False, "fft")),
+        (pcen.op.pcen, (bands, values, 1e-10, bands[..., 0], 3, "cpu")),
+        (pcen.op.pcen_backward, (bands, bands, values, 1e-10, False, True, "cpu")),
     ]
     for op, args in recorded + [
         (op, tuple(a.detach() if torch.is_tensor(a) else a for a in args)) for op, args in unrecorded
@@ -206,6 +203,7 @@ def test_opcheck():
 
 @pytest.mark.parametrize("mode", ["eager", "trace", "compile"])
 @pytest.mark.parametrize("own", [True, False])
+@pytest.mark.slow
 def test_a_siamese_pair(mode, own):
     torch.compiler.reset()
     live = Cochleagram(uneven_bank(), engine="fft")
@@ -302,6 +300,7 @@ def test_penalties_func_transforms_and_checkpointing(name):
         assert all(torch.equal(a, b) for a, b in zip(got[0] + got[1], want[0] + want[1], strict=True))
 
 
+@pytest.mark.slow
 def test_exported_files_run_without_the_package(tmp_path):
     bank = uneven_bank()
     bank.save(tmp_path / "bank.json")

@@ -16,7 +16,8 @@ from helpers import ROOT, SMALL, fit, refusal, uneven_bank, write_noise
 from matplotlib.figure import Figure
 
 import filterbank
-from filterbank import Events, Gammatone, plot, scales
+from filterbank import Events, Gammatone, plot
+from filterbank.core import scales
 
 
 class Page(HTMLParser):
@@ -81,6 +82,7 @@ def test_the_report_is_whole_and_names_stay_text(tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_notebooks_run(path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
     book = nbclient.execute(nbformat.read(path, 4), cwd=path.parent, timeout=300)

@@ -20,7 +20,7 @@ from lightning.pytorch import Callback
 from filterbank import Gammatone
 from filterbank.training.checkpoints import read_checkpoint
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = [pytest.mark.usefixtures("no_report"), pytest.mark.slow]
 ENV = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]), "GLOO_SOCKET_IFNAME": "lo"}
 
 
@@ -35,9 +35,15 @@ def assert_same(got, want, tolerance=0.0):
 
 def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus):
     plateau = (
-        "--lr_scheduler", "ReduceLROnPlateau", "--lr_scheduler.monitor", "val_loss", "--lr_scheduler.patience", 0,
-        "--lr_scheduler.factor", 0.9,
-    )  # fmt: skip
+        "--lr_scheduler",
+        "ReduceLROnPlateau",
+        "--lr_scheduler.monitor",
+        "val_loss",
+        "--lr_scheduler.patience",
+        0,
+        "--lr_scheduler.factor",
+        0.9,
+    )
     flags = ["--data.path", corpus, *SMALL, *plateau, "--run.patience", "null", "--trainer.max_epochs", 24]
     want = state(fit(tmp_path / "unbroken", *flags))
     flags += ["--trainer.default_root_dir", tmp_path, "--trainer.accelerator", "cpu", "--data.num_workers", 1]
@@ -47,9 +53,13 @@ def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus):
         run = tmp_path / f"run-{number:03d}"
         with (tmp_path / "log").open("w") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "filterbank", "fit", *map(str, flags)], stdout=log, stderr=log, env=ENV,
-                start_new_session=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-            )  # fmt: skip
+                [sys.executable, "-m", "filterbank", "fit", *map(str, flags)],
+                stdout=log,
+                stderr=log,
+                env=ENV,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+            )
         while (
             not (run / "checkpoints/last.ckpt").exists() or len((run / "metrics.csv").read_text().splitlines()) < rows
         ):
@@ -102,28 +112,68 @@ def test_two_ranks_match_one_process_and_resume(tmp_path, corpus, task):
     schedule = {"class_path": "FreezeSchedule", "init_args": {"unfreeze": {"center_freq": 1}}}
     if task == "fit":  # Odd counts, so that training and validation both pad.
         flags = [
-            "--data", "SyntheticEvents", "--data.n_train", 13, "--data.n_val", 3,
-            "--data.hidden", '{"order": [3, 5, 2, 6]}', "--model.loss", "cochleagram",
-        ]  # fmt: skip
+            "--data",
+            "SyntheticEvents",
+            "--data.n_train",
+            13,
+            "--data.n_val",
+            3,
+            "--data.hidden",
+            '{"order": [3, 5, 2, 6]}',
+            "--model.loss",
+            "cochleagram",
+        ]
     else:
         flags = [
-            "--model", "Classify", "--data", "LabelledFolder", "--data.path", corpus, "--data.label_pattern", r"(\d)",
-            "--data.val_fraction", 0.3, "--optimizer", "SGD",
-        ]  # fmt: skip
+            "--model",
+            "Classify",
+            "--data",
+            "LabelledFolder",
+            "--data.path",
+            corpus,
+            "--data.label_pattern",
+            r"(\d)",
+            "--data.val_fraction",
+            0.3,
+            "--optimizer",
+            "SGD",
+        ]
     flags += ["--model.n_filters", 4, "--model.f_min", 400, "--model.trainable", "[order,gain]"]
     flags += ["--trainer.callbacks", json.dumps([schedule, {"class_path": "test_processes.Meddler"}])]
     alone = fit(tmp_path / "one", *flags, "--data.batch_size", 4, "--trainer.max_epochs", 3)
     flags += [
-        "--data.batch_size", 2, "--trainer.devices", 2, "--trainer.strategy", "ddp", "--trainer.accelerator", "cpu",
-    ]  # fmt: skip
+        "--data.batch_size",
+        2,
+        "--trainer.devices",
+        2,
+        "--trainer.strategy",
+        "ddp",
+        "--trainer.accelerator",
+        "cpu",
+    ]
     python(
-        "-m", "filterbank", "fit", *flags, "--trainer.default_root_dir", tmp_path, "--trainer.max_epochs", 2, env=ENV,
+        "-m",
+        "filterbank",
+        "fit",
+        *flags,
+        "--trainer.default_root_dir",
+        tmp_path,
+        "--trainer.max_epochs",
+        2,
+        env=ENV,
         timeout=300,
-    )  # fmt: skip
+    )
     python(
-        "-m", "filterbank", "fit", "--ckpt_path", tmp_path / "run-001/checkpoints/last.ckpt",
-        "--trainer.max_epochs", 3, env=ENV, timeout=300,
-    )  # fmt: skip
+        "-m",
+        "filterbank",
+        "fit",
+        "--ckpt_path",
+        tmp_path / "run-001/checkpoints/last.ckpt",
+        "--trainer.max_epochs",
+        3,
+        env=ENV,
+        timeout=300,
+    )
     assert [path.name for path in sorted(tmp_path.glob("run-*"))] == ["run-001", "run-002"]
     assert_same(*(torch.load(tmp_path / f"rank-{rank}.pt") for rank in (0, 1)))
     assert_same(state(tmp_path / "run-002"), state(alone), 1e-4)
@@ -152,9 +202,16 @@ def test_installed_outside_the_checkout(tmp_path, corpus, source):
         return subprocess.run(list(map(str, args)), cwd=home, check=True, capture_output=True, text=True).stdout
 
     run(
-        home / "bin/python", "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation",
-        "--ignore-installed", target,
-    )  # fmt: skip
+        home / "bin/python",
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--ignore-installed",
+        target,
+    )
     assert run(home / "bin/python", "-c", "import filterbank; print(filterbank.__file__)").startswith(str(home))
     assert "Validation SNR" in run(
         home / "bin/filterbank", "fit", "--data.path", corpus, *SMALL, "--trainer.max_steps", 2

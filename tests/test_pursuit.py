@@ -7,32 +7,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from experiments.speech import coding_snr
-from filterbank import Analysis, Gammatone, Synthesis, losses, matching_pursuit, pursuit
-
-
-def plain_pursuit(bank, audio, count):
-    """Correlate everything afresh at each step."""
-    taps = bank.kernels().detach().double()
-    atoms, margin = taps / taps.norm(dim=1, keepdim=True), bank.kernel_size - 1
-    residual, found = torch.nn.functional.pad(audio.double(), (margin, margin)), []
-    for _ in range(count):
-        scores = atoms @ residual.unfold(0, margin + 1, 1).T
-        channel, start = divmod(int(scores.abs().argmax()), scores.size(1))
-        residual[start : start + margin + 1] -= scores[channel, start] * atoms[channel]
-        found.append((start - margin, channel, float(scores[channel, start] / taps[channel].norm())))
-    return [torch.tensor(part) for part in zip(*found, strict=True)]
+from filterbank import Analysis, Gammatone, Synthesis, losses, matching_pursuit
+from filterbank.algorithms import pursuit
+from filterbank.ops.pursuit import Goal, pursue
+from filterbank.ops.scatter.reference import render
 
 
 def achieved(bank, events, audio):
     return losses.snr(Synthesis(bank)(events, length=audio.size(-1)), audio)
 
 
-@given(st.integers(20, 400), st.integers(0, 99))
-def test_it_takes_the_events_that_plain_pursuit_takes(length, seed):
-    bank, audio = uneven_bank(3, f_min=700), torch.randn(length, generator=torch.Generator().manual_seed(seed))
-    got, want = matching_pursuit(bank, audio, 6), plain_pursuit(bank, audio, 6)
-    assert (got.time.tolist(), got.channel.tolist()) == (want[0].tolist(), want[1].tolist())
-    assert error(got.amplitude, want[2]) < 1e-4
+@given(st.integers(20, 400), st.integers(0, 99), st.sampled_from([Goal([6]), Goal([6], True), Goal([40], False, 1.0)]))
+def test_it_takes_the_events_that_the_reference_takes(length, seed, goal):
+    taps = uneven_bank(3, f_min=700).kernels().detach().double()
+    audio = torch.randn(1, length, generator=torch.Generator().manual_seed(seed))
+    got, want = (pursue(audio, taps, goal, engine) for engine in ("auto", "reference"))
+    assert (got.time.tolist(), got.channel.tolist()) == (want.time.tolist(), want.channel.tolist())
+    if goal.refit:  # It stops once a step gains under 0.001 dB.
+        assert losses.snr(*(render(events, taps, length) for events in (got, want))) > 25
+    else:
+        assert error(got.amplitude, want.amplitude) < 1e-4
 
 
 def test_the_six_clips(clips):

@@ -46,12 +46,19 @@ def test_a_run_leaves_its_results_and_says_so(tmp_path, capsys):
     assert again != run
     assert summary(again) == result
     scored = fit(
-        tmp_path, "--bank", run / "bank.json", "--data.path", ROOT / "data/speech", "--data.segment_seconds", 0.5,
+        tmp_path,
+        "--bank",
+        run / "bank.json",
+        "--data.path",
+        ROOT / "data/speech",
+        "--data.segment_seconds",
+        0.5,
         command="validate",
-    )  # fmt: skip
+    )
     assert summary(scored)["val_snr_db"] == pytest.approx(result["val_snr_db_after"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_training_on_speech_gains_on_the_six_clips(tmp_path, clips):
     from experiments.speech import coding_snr, train
 
@@ -59,6 +66,7 @@ def test_training_on_speech_gains_on_the_six_clips(tmp_path, clips):
 
 
 @pytest.mark.parametrize(("name", "flags"), [("recovery", []), ("original", ["--trainer.max_epochs", 16])])
+@pytest.mark.slow
 def test_the_configs_recover_hidden_gains_and_orders(tmp_path, name, flags):
     config = ROOT / "experiments" / f"{name}.yaml"
     bank, hidden = (
@@ -72,9 +80,18 @@ def test_the_configs_recover_hidden_gains_and_orders(tmp_path, name, flags):
 def test_a_centre_moves_under_the_default_optimiser(tmp_path):
     data = struck(tmp_path, Gammatone(8000, center_freq=1100, norm="energy", bandwidth=135))
     run = fit(
-        tmp_path, "--data.path", data, "--model.center_freq", [1000], "--model.bandwidth", 135,
-        "--model.trainable", "[center_freq]", "--run.patience", 3,
-    )  # fmt: skip
+        tmp_path,
+        "--data.path",
+        data,
+        "--model.center_freq",
+        [1000],
+        "--model.bandwidth",
+        135,
+        "--model.trainable",
+        "[center_freq]",
+        "--run.patience",
+        3,
+    )
     assert Gammatone.load(run / "bank.json").center_freq.item() == pytest.approx(1100, rel=0.01)
     assert summary(run)["stopped_early"]
     assert summary(run)["best_step"] < summary(run)["steps"]
@@ -95,9 +112,17 @@ def test_each_loss_trains_on_awkward_files(tmp_path, corpus, loss):
     write_noise(data / "integer scale.wav", scale=9000)
     (data / "take 1.csv").write_text("time,channel\n0.01,2\n")
     run = fit(
-        tmp_path, "--data.path", data, "--data.val_path", corpus, *SMALL, "--model.loss", loss,
-        "--trainer.max_epochs", 1,
-    )  # fmt: skip
+        tmp_path,
+        "--data.path",
+        data,
+        "--data.val_path",
+        corpus,
+        *SMALL,
+        "--model.loss",
+        loss,
+        "--trainer.max_epochs",
+        1,
+    )
     assert all(value.isfinite().all() for value in weights(run).values())
     assert (weights(run)["bank.raw_order"] != Gammatone(8000, 4).raw_order).all()
 
@@ -116,9 +141,17 @@ def test_segments_carry_their_events_and_validation_is_held_out(tmp_path):
 def test_settings_outlast_the_checkpoint_and_flags_are_never_overridden(tmp_path, corpus, capsys):
     flags = "--model.sample_rate", 11025, "--model.n_filters", 2, "--model.f_min", 100, "--model.f_max", 4000
     run = fit(
-        tmp_path, "--data.path", corpus, *flags, "--model.trainable", "[order]", "--optimizer.lr", "1e-3",
-        "--trainer.max_steps", 1,
-    )  # fmt: skip
+        tmp_path,
+        "--data.path",
+        corpus,
+        *flags,
+        "--model.trainable",
+        "[order]",
+        "--optimizer.lr",
+        "1e-3",
+        "--trainer.max_steps",
+        1,
+    )
     assert Gammatone.load(run / "bank.json").center_freq.tolist() == pytest.approx([100, 4000])
     last = run / "checkpoints/last.ckpt"
     assert torch.load(last, weights_only=True)["optimizer_states"][0]["param_groups"][0]["lr"] == 0.001
@@ -223,9 +256,16 @@ def test_a_wrong_events_file_stops_the_run(tmp_path, capsys, row, words):
         write_noise(tmp_path / f"{name}.wav")
     (tmp_path / "b.CSV").write_text(f"time,channel\n0,1\n{row}\n")
     message = refusal(
-        capsys, "fit", "--data.path", tmp_path, *SMALL, "--trainer.default_root_dir", tmp_path,
-        "--trainer.max_epochs", 1,
-    )  # fmt: skip
+        capsys,
+        "fit",
+        "--data.path",
+        tmp_path,
+        *SMALL,
+        "--trainer.default_root_dir",
+        tmp_path,
+        "--trainer.max_epochs",
+        1,
+    )
     assert words in message
     assert "b.CSV" in message
 
@@ -266,9 +306,21 @@ def test_classification(tmp_path, layout, capsys):
         4,
     ]
     run = fit(
-        tmp_path, "--model", "Classify", "--data", "LabelledFolder", "--data.path", tmp_path / "data", *flags,
-        "--model.n_filters", 8, "--optimizer.lr", 0.003, "--trainer.max_epochs", 3,
-    )  # fmt: skip
+        tmp_path,
+        "--model",
+        "Classify",
+        "--data",
+        "LabelledFolder",
+        "--data.path",
+        tmp_path / "data",
+        *flags,
+        "--model.n_filters",
+        8,
+        "--optimizer.lr",
+        0.003,
+        "--trainer.max_epochs",
+        3,
+    )
     best = run / "checkpoints/best.ckpt"
     scored = fit(tmp_path, "--ckpt_path", best, command="test")
     assert summary(scored)["test_accuracy"] == 1

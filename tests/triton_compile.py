@@ -8,8 +8,13 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from filterbank import Gammatone
-from filterbank.engines.framing import Framing
-from filterbank.engines.gpu import convolution, frames, pcen, taps
+from filterbank.core.filters import pack
+from filterbank.ops.convolve import Span
+from filterbank.ops.convolve import triton as convolution
+from filterbank.ops.energy import Framing, Slopes
+from filterbank.ops.energy import triton as frames
+from filterbank.ops.pcen import triton as pcen
+from filterbank.ops.taps import triton as taps
 
 POINTERS = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int32: "*i32"}
 
@@ -18,27 +23,29 @@ def recorded_launches():
     """Run the engines' host code, with the launches noted in place of being made."""
     calls = []
     for module in (convolution, frames, pcen, taps):
-        module.launch = lambda kernel, programs, *args, **options: calls.append((kernel, args, options))
-    table = Gammatone(16000, 5)._table("grouped").detach()
+        module.launch = lambda kernel, programs, **arguments: calls.append((kernel, arguments))
+    table = pack(Gammatone(16000, 5).recipe().filters).detach()
     x, bands, h = torch.zeros(3, 1, 1600), torch.zeros(3, 5, 1600), torch.zeros(5, 300)
-    convolution.convolve(x, h, 0, 1600, False)
-    convolution.gradients(bands, x, h, 0, True, True)
+    convolution.convolve(x, h, Span(0, 1600, False))
+    convolution.gradients(bands, x, h, start=0, for_x=True, for_taps=True)
     for flag in (False, True):
-        taps.log_norm(table[1:], 300, flag)
+        taps.log_norm(table, 300, "energy" if flag else "peak")
         taps.gradients(taps.taps(table, 300, flag, torch.float32), table)
-        frames.energy(x[:, 0], table, Framing(300, 160, 400, 160, 10), flag, flag)
+        frames.energy(x[:, 0], table, Framing(300, 160, 400, 160, 10), Slopes(flag, flag))
         pcen.normalise(bands, table[:4].float(), 1e-10, bands[..., 0] if flag else None, 7)
-    frames.input_gradient(bands[..., :10], x[:, 0], table, Framing(300, 160, 400, 160, 10), False)
-    pcen.gradients(bands, bands, table[:4].float(), 1e-10, True, True)
+    frames.input_gradient(bands[..., :10], x[:, 0], table, Framing(300, 160, 400, 160, 10), Slopes())
+    pcen.gradients(bands, bands, table[:4].float(), 1e-10, for_energy=True, for_values=True)
     return calls
 
 
-def compile_for(capability, kernel, args, options, integers):
+def compile_for(capability, kernel, arguments, integers):
     """Triton passes an integer as "i32" or "i64" by its size, and makes it a "constexpr" if it is 1."""
+    args = {p.name: arguments[p.name] for p in kernel.params if not p.is_constexpr}
+    options = {name: value for name, value in arguments.items() if name not in args}
     bounded = ("filters", "size", "hop", "win", "inputs", "outputs", "lags", "splits", "room")  # by filterbank.limits
     signature = {
         name: POINTERS[value.dtype] if torch.is_tensor(value) else "fp32" if isinstance(value, float) else integers
-        for name, value in zip(kernel.arg_names, args, strict=False)
+        for name, value in args.items()
     }
     signature |= {name: "i32" for name in bounded if signature.get(name) == "i64"}
     constants = {name: value for name, value in options.items() if name in kernel.arg_names}
@@ -50,8 +57,8 @@ def compile_for(capability, kernel, args, options, integers):
 
 if __name__ == "__main__":
     for capability, integers in (word.split(":") for word in sys.argv[1:]):
-        for kernel, args, options in recorded_launches():
-            built = compile_for(int(capability), kernel, args, options, integers)
+        for kernel, arguments in recorded_launches():
+            built = compile_for(int(capability), kernel, arguments, integers)
             print(
                 capability,
                 kernel.__name__,

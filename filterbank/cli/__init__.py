@@ -8,13 +8,7 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from .. import __version__
-
-TRAINING = {
-    "fit": "train a bank on recordings",
-    "validate": "score a checkpoint or bank on the held-out files",
-    "test": "score a checkpoint or bank on every file",
-    "predict": "write each file's reconstruction or class",
-}
+from .names import TRAINING
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,5 +37,5 @@ def _dispatch(args: list[str]) -> int:
 
     parser = build_parser(TRAINING, __version__)
     options = parser.parse_args(args or ["--help"])
-    options.run(options)
+    print(options.run(options))
     return 0

@@ -20,7 +20,7 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
     for name, purpose in training.items():
         listed.add_parser(name, help=purpose)
 
-    def command(run: Callable[[argparse.Namespace], None], purpose: str, out: str) -> argparse.ArgumentParser:
+    def command(run: Callable[[argparse.Namespace], str], purpose: str, out: str) -> argparse.ArgumentParser:
         added = listed.add_parser(run.__name__, help=purpose, description=purpose, allow_abbrev=False)
         added.add_argument("--out", type=Path, required=True, help=out)
         added.add_argument("--overwrite", action="store_true", help="replace earlier results")

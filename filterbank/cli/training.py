@@ -18,12 +18,13 @@ from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple, instantiate_class
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from ..training import layering
 from ..training.checkpoints import SafeCheckpoints
 from ..training.data import BankData
 from ..training.results import Results
 from ..training.run import Run
 from ..training.task import BankTask
-from . import TRAINING, layering
+from .names import TRAINING
 
 _TRAINER = {
     "default_root_dir": "runs",

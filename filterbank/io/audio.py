@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import checks, limits
-from .files import PathLike, atomic, existing_file
+from ..core import checks, limits
+from ..core.files import PathLike, atomic, existing_file
 from .resample import Resampler
 
 _READABLE = "wav wave w64 rf64 bwf flac ogg oga opus mp3 mp2 aif aiff aifc au snd caf sph nist voc sf paf svx avr wve"

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .. import checks, limits
-from ..events import Events, check_events
-from .files import PathLike, atomic, check_version, existing_file
+from ..core import checks, limits
+from ..core.events import Events, check_events
+from ..core.files import PathLike, atomic, check_version, existing_file
 from .tables import read_table, write_table
 
 VERSION = 1

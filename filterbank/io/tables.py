@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from .. import limits
-from .files import PathLike, atomic, read_text
+from ..core import limits
+from ..core.files import PathLike, atomic, read_text
 
 _SEPARATORS = ",;\t| "
 _HEADER_ROWS = 100  # How far down the header may be.

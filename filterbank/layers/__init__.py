@@ -1,1 +1,1 @@
-"""Thin modules that check their input, ask a bank for its filters and hand both to an engine."""
+"""Thin modules that check their input, ask a bank for its recipe and hand both to an operation."""

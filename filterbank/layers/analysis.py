@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from .. import checks
 from ..bank import Gammatone
-from ..engines import choose, convolution, direct, modes
+from ..core import checks
+from ..ops import convolve, taps
+from ..ops.convolve import Span
 from . import streaming
 from .base import BankLayer, as_rows, from_rows
 from .streaming import StreamState
@@ -26,7 +26,7 @@ class Analysis(BankLayer):
     """
 
     def __init__(self, bank: Gammatone, *, mode: str = "causal", analytic: bool = False, engine: str = "auto") -> None:
-        super().__init__(bank, engine, choose.CONVOLUTION_ENGINES)
+        super().__init__(bank, engine, convolve.ENGINES)
         checks.choice("mode", mode, ("causal", "full"))
         self.mode = mode
         self.analytic = bool(analytic)
@@ -35,14 +35,7 @@ class Analysis(BankLayer):
         checks.signal("audio", x)
         rows = as_rows(self._working(x), 1)[:, None]
         tail = self.bank.kernel_size - 1 if self.mode == "full" else 0
-        if not torch.jit.is_scripting() and not modes.portable():
-            taps = self._filters(rows.dtype)
-            out = convolution.convolve(rows, taps, self.mask, 0, x.size(-1) + tail, False, self.engine)
-        else:
-            padded = functional.pad(rows, (self.bank.kernel_size - 1, tail))
-            out = direct.grouped(padded, self.bank._taps(rows.dtype, self.analytic), True)
-            if self.analytic:
-                out = torch.complex(out[:, : self.bank.n_filters], out[:, self.bank.n_filters :])
+        out = convolve.convolve(rows, self._taps(rows.dtype), Span(0, x.size(-1) + tail, False), self.engine, self.mask)
         return self._finish(out, x)
 
     def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
@@ -50,16 +43,16 @@ class Analysis(BankLayer):
         checks.signal("chunk", chunk)
         memory = self.bank.kernel_size - 1
         joined, state = streaming.resume(self._working(chunk), state, memory)
-        taps, kept = streaming.current_filters(self.bank, state, lambda: self._filters(joined.dtype))
+        filters, kept = streaming.current_filters(self.bank, state, lambda: self._taps(joined.dtype))
         rows = as_rows(joined, 1)[:, None]
-        out = convolution.convolve(rows, taps, self.mask, memory, chunk.size(-1), False, self.engine)
+        out = convolve.convolve(rows, filters, Span(memory, chunk.size(-1), False), self.engine, self.mask)
         return self._finish(out, chunk), StreamState(streaming.remember(joined, memory), filters=kept)
 
     def extra_repr(self) -> str:
         return f"mode={self.mode!r}, analytic={self.analytic}, engine={self.engine!r}"
 
-    def _filters(self, dtype: torch.dtype) -> Tensor:
-        return self.bank._filters(dtype, self.analytic, self.engine)
+    def _taps(self, dtype: torch.dtype) -> Tensor:
+        return taps.taps(self.bank.recipe(), dtype, self.analytic, convolve.helpers(self.engine))
 
     def _finish(self, out: Tensor, x: Tensor) -> Tensor:
         return from_rows(out if self.analytic else out.to(self._result_dtype(x)), x, 1)

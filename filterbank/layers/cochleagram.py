@@ -4,12 +4,12 @@ import warnings
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from .. import checks, limits
+from ..backends import modes
 from ..bank import Gammatone
-from ..engines import choose, convolution, direct, frames, framing, modes, pcen
-from ..engines.framing import Framing
+from ..core import checks, limits
+from ..ops import energy, pcen, taps
+from ..ops.energy import Framing
 from . import compression as compress
 from . import streaming
 from .base import BankLayer, as_rows, from_rows
@@ -35,10 +35,15 @@ class Cochleagram(BankLayer):
     """
 
     def __init__(
-        self, bank: Gammatone, *, hop_length: int | None = None, win_length: int | None = None,
-        compression: str | None = "pcen", engine: str = "auto",
-    ) -> None:  # fmt: skip
-        super().__init__(bank, engine, choose.FRAME_ENGINES)
+        self,
+        bank: Gammatone,
+        *,
+        hop_length: int | None = None,
+        win_length: int | None = None,
+        compression: str | None = "pcen",
+        engine: str = "auto",
+    ) -> None:
+        super().__init__(bank, engine, energy.ENGINES)
         checks.choice("compression", compression, ("pcen", "log", "power", None))
         hop, win = (max(1, round(seconds * bank.sample_rate)) for seconds in (0.01, 0.025))
         self.hop_length = hop if hop_length is None else checks.whole("hop_length", hop_length)
@@ -57,8 +62,8 @@ class Cochleagram(BankLayer):
         smoothing = max(1 - 0.96 ** (self.hop_length / (0.01 * bank.sample_rate)), pcen.MIN_SMOOTHING)
         self.pcen = None
         if compression == "pcen":
-            self.pcen = compress.PCEN(bank.n_filters, smoothing=smoothing).to(bank.raw_gain)
-            self.pcen._engine = engine
+            self.pcen = compress.PCEN(bank.n_filters, smoothing=smoothing).to(bank.device, bank.dtype)
+            self.pcen.engine = energy.helpers(engine)
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         """With integer ``lengths`` of shape ``(...)``, each item gives the frames it would alone, and then silence."""
@@ -69,14 +74,11 @@ class Cochleagram(BankLayer):
                 lengths = _checked_lengths(lengths, x)
             lengths = lengths.reshape(-1, 1)
             rows = torch.where(torch.arange(rows.size(1), dtype=torch.int64, device=x.device) < lengths, rows, 0.0)
-        if not torch.jit.is_scripting() and not modes.portable():
-            energy = self._energy(rows, self._filters(rows), hop, (rows.size(1) + hop - 1) // hop)
-        else:
-            energy = self._portable(rows)
+        frames = energy.energy(rows, self.bank.recipe(), hop, self.win_length, self.engine, self.mask)
         if lengths is not None:
-            starts = torch.arange(energy.size(2), dtype=torch.int64, device=x.device) * hop
-            energy = torch.where((starts < lengths)[:, None], energy, 0.0)
-        out = self._compress(energy) if self.pcen is None else self.pcen(energy)
+            starts = torch.arange(frames.size(2), dtype=torch.int64, device=x.device) * hop
+            frames = torch.where((starts < lengths)[:, None], frames, 0.0)
+        out = self._compress(frames) if self.pcen is None else self.pcen(frames)
         return from_rows(out.to(self._result_dtype(x)), x, 1)
 
     def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
@@ -84,16 +86,20 @@ class Cochleagram(BankLayer):
         checks.signal("chunk", chunk)
         hop, memory = self.hop_length, self.bank.kernel_size + self.win_length
         joined, state = streaming.resume(self._working(chunk), state, memory)
-        filters, kept = streaming.current_filters(self.bank, state, lambda: self._filters(joined))
+        recipe, kept = streaming.current_filters(
+            self.bank, state, lambda: taps.normalised(self.bank.recipe(), energy.helpers(self.engine))
+        )
         done, seen = state.seen // hop, state.seen + chunk.size(-1)
-        out = self._energy(as_rows(joined, 1), filters, memory + hop - state.seen % hop, seen // hop - done)
+        framing = Framing(recipe.size, hop, self.win_length, memory + hop - state.seen % hop, seen // hop - done)
+        out = energy.frames(as_rows(joined, 1), recipe, framing, self.engine, self.mask)
         carry = state.smoothed
         if self.pcen is not None and carry is None:
             carry = out.new_zeros(out.shape[:2])
         if self.pcen is None:
             out = self._compress(out)
         elif out.size(2):
-            out, carry = pcen.normalise(out, self.pcen._values(out.dtype), self.pcen.eps, carry, done, self.engine)
+            values = self.pcen.values(out.dtype)
+            out, carry = pcen.step(out, values, self.pcen.eps, self.pcen.engine, carry=carry, seen=done)
         state = StreamState(streaming.remember(joined, memory), seen, carry, kept)
         return from_rows(out.to(self._result_dtype(chunk)), chunk, 1), state
 
@@ -101,39 +107,11 @@ class Cochleagram(BankLayer):
         sizes = f"hop_length={self.hop_length}, win_length={self.win_length}"
         return f"{sizes}, compression={self.compression!r}, engine={self.engine!r}"
 
-    def _filters(self, x: Tensor) -> Tensor:
-        """Complex taps for a reference engine, and a table for the others."""
-        if self.engine in ("masked", "grouped"):
-            return self.bank._filters(x.dtype, True, self.engine)
-        return self.bank._table(self.engine)
-
-    def _energy(self, rows: Tensor, filters: Tensor, end: int, count: int) -> Tensor:
-        where = Framing(self.bank.kernel_size, self.hop_length, self.win_length, end, count)
-        if self.engine not in ("masked", "grouped"):
-            names = self.bank.trainable if filters.requires_grad else ()
-            by_shape = "bandwidth" in names or "center_freq" in names
-            return frames.energy(rows, filters, where, "order" in names, by_shape, choose.frames(self.engine, rows))
-        if count == 0:
-            return rows.new_zeros(len(rows), len(filters), 0)
-        bands = convolution.convolve(rows[:, None], filters, self.mask, 0, where.start + where.span, False, self.engine)
-        with modes.full_precision(rows):
-            power = functional.pad(bands.real.square() + bands.imag.square(), (-where.start, 0))
-            return framing.pool(power, where.hop, where.win)
-
-    def _portable(self, rows: Tensor) -> Tensor:
-        """The definition in convolutions, with no size worked out in Python. It holds ``(B, 2 C, T)``."""
-        hop, win = self.hop_length, self.win_length
-        padded = functional.pad(rows[:, None], (self.bank.kernel_size - 1 + win - hop, hop - 1))
-        power = direct.grouped(padded, self.bank._taps(rows.dtype, True), True).square()
-        return direct.pool(
-            power[:, : self.bank.n_filters] + power[:, self.bank.n_filters :], framing.window(win, rows), hop
-        )
-
-    def _compress(self, energy: Tensor) -> Tensor:
+    def _compress(self, frames: Tensor) -> Tensor:
         kind = self.compression
         if kind is None:
-            return energy
-        return compress.log(energy) if kind == "log" else compress.power(energy)
+            return frames
+        return compress.log(frames) if kind == "log" else compress.power(frames)
 
 
 def _checked_lengths(given: Tensor, x: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """Compressing frame energies."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .. import checks, limits
-from ..engines import modes, pcen
+from ..core import checks, limits
+from ..ops import energy as energy_op
+from ..ops import pcen
 from .base import as_rows, from_rows
 
 FLOOR = 1e-10
@@ -38,15 +40,21 @@ class PCEN(nn.Module):
     span: Tensor
 
     def __init__(
-        self, n_filters: int, *, smoothing: float = 0.04, alpha: float = 0.96, delta: float = 2.0, root: float = 0.5,
+        self,
+        n_filters: int,
+        *,
+        smoothing: float = 0.04,
+        alpha: float = 0.96,
+        delta: float = 2.0,
+        root: float = 0.5,
         eps: float = 1e-10,
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__()
         self.n_filters = checks.whole("n_filters", n_filters)
         limits.enforce("n_filters", self.n_filters, limits.FILTERS, "use fewer filters")
         self.eps = checks.number("eps", eps, 1e-30)
-        self._detached = False
-        self._engine = "auto"
+        self.is_detached = False  # True in a view made by `detached`.
+        self.engine = "auto"
         leaves = []
         for (name, (low, high)), value in zip(_BOUNDS.items(), (smoothing, alpha, delta, root), strict=True):
             if not low <= checks.number(name, value) <= high:
@@ -60,36 +68,39 @@ class PCEN(nn.Module):
 
     @property
     def smoothing(self) -> Tensor:
-        return self._values(self.raw_root.dtype)[0]
+        return self.values(self.raw_root.dtype)[0]
 
     @property
     def alpha(self) -> Tensor:
-        return self._values(self.raw_root.dtype)[1]
+        return self.values(self.raw_root.dtype)[1]
 
     @property
     def delta(self) -> Tensor:
-        return self._values(self.raw_root.dtype)[2]
+        return self.values(self.raw_root.dtype)[2]
 
     @property
     def root(self) -> Tensor:
-        return self._values(self.raw_root.dtype)[3]
+        return self.values(self.raw_root.dtype)[3]
 
     def forward(self, energy: Tensor) -> Tensor:
         checks.signal("energy", energy, self.n_filters)
         dtype = torch.promote_types(energy.dtype, self.raw_root.dtype)
         rows = as_rows(energy, 2).to(torch.promote_types(dtype, torch.float32))
-        if not torch.jit.is_scripting() and not modes.portable():
-            out = pcen.normalise(rows, self._values(rows.dtype), self.eps, None, 0, self._engine)[0]
-        else:
-            out = pcen.plain(rows, self._values(rows.dtype), self.eps, None, 0, 1_000_000_000)[0]
+        out = pcen.normalise(rows, self.values(rows.dtype), self.eps, self.engine)
         return from_rows(out.to(dtype), energy, 2)
 
     def extra_repr(self) -> str:
         return f"{self.n_filters} filters"
 
-    def _values(self, dtype: torch.dtype) -> Tensor:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_detached" in state:  # Pickled by version 1, which kept the cochleagram's engine here.
+            self.is_detached, self.engine = vars(self).pop("_detached"), energy_op.helpers(vars(self).pop("_engine"))
+
+    def values(self, dtype: torch.dtype) -> Tensor:
+        """Rows of smoothing, alpha, delta and root, as the operation takes them."""
         raw = torch.stack([self.raw_smoothing, self.raw_alpha, self.raw_delta, self.raw_root])
-        if self._detached:
+        if self.is_detached:
             raw = raw.detach()
         low, span = self.low, self.span
         if raw.dtype != dtype:

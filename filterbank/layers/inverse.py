@@ -6,9 +6,10 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from .. import checks
+from ..backends import modes
 from ..bank import Gammatone, check_bank
-from ..engines import modes
+from ..core import checks
+from ..ops import taps as make
 
 _IN_CACHE = 2**20  # Samples to transform at once on a CPU, where large temporaries cost more than the FFT.
 _THIN = 1e8  # At this ratio of the frame bounds, float32 leaves about 60 dB at the worst frequency.
@@ -29,7 +30,7 @@ class InverseAnalysis(nn.Module):
     def __init__(self, bank: Gammatone) -> None:
         super().__init__()
         self.bank = check_bank(bank)
-        if not bank.raw_gain.is_meta:
+        if bank.device.type != "meta":
             self._warn_if_thin(self._coverage(False))
 
     def frame_bounds(self, analytic: bool = False) -> tuple[float, float]:
@@ -46,12 +47,12 @@ class InverseAnalysis(nn.Module):
                 f"bands must have at least {self.bank.kernel_size - 1} samples, got {bands.size(-1)}; "
                 'make them with Analysis(bank, mode="full")'
             )
-        dtype = torch.promote_types(bands.real.dtype, self.bank.raw_gain.dtype)
+        dtype = torch.promote_types(bands.real.dtype, self.bank.dtype)
         working = torch.promote_types(dtype, torch.float32)
         if bands.numel() == 0:
             return bands.real.sum(-2)[..., :length].to(dtype)
         size = bands.size(-1) // 2 * 2 + 2 if torch.compiler.is_compiling() else _fast_size(int(bands.size(-1)) + 1)
-        taps = self.bank._filters(working, analytic, "auto")
+        taps = make.taps(self.bank.recipe(), working, analytic, "auto")
         transform = torch.fft.fft if analytic else torch.fft.rfft
         group = len(taps)
         if bands.is_cpu and not torch.compiler.is_compiling():
@@ -71,7 +72,8 @@ class InverseAnalysis(nn.Module):
 
     def _coverage(self, analytic: bool) -> Tensor:
         with torch.no_grad():
-            taps = self.bank._filters(self.bank._wide(self.bank.raw_gain).dtype, analytic, "grouped")
+            recipe = self.bank.recipe()
+            taps = make.taps(recipe, recipe.filters.order.dtype, analytic, "reference")
             return _folded(torch.fft.fft(taps, 4 * _fast_size(self.bank.kernel_size)).abs().square().sum(0))
 
     def _warn_if_thin(self, coverage: Tensor) -> None:

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from .. import losses
 from ..bank import Gammatone, check_bank
-from ..detach import detached
 from .cochleagram import Cochleagram
+from .detach import detached
 
 
 class CochleagramLoss(nn.Module):
@@ -18,7 +18,7 @@ class CochleagramLoss(nn.Module):
     Args:
         bank: The filters.
         hop_length: As for :class:`Cochleagram`.
-        win_length: Likewise.
+        win_length: As for :class:`Cochleagram`.
         compression: ``"power"`` (the cube root, close to loudness), ``"log"`` or ``None``.
         engine: As for :class:`Cochleagram`.
 
@@ -28,9 +28,14 @@ class CochleagramLoss(nn.Module):
     """
 
     def __init__(
-        self, bank: Gammatone, *, hop_length: int | None = None, win_length: int | None = None,
-        compression: str | None = "power", engine: str = "auto",
-    ) -> None:  # fmt: skip
+        self,
+        bank: Gammatone,
+        *,
+        hop_length: int | None = None,
+        win_length: int | None = None,
+        compression: str | None = "power",
+        engine: str = "auto",
+    ) -> None:
         super().__init__()
         if compression == "pcen":
             raise ValueError('compression must be "power", "log" or None; PCEN would hide differences in level')
@@ -39,9 +44,10 @@ class CochleagramLoss(nn.Module):
         self.cochleagram = detached(layer)
 
     def forward(self, estimate: Tensor, target: Tensor) -> Tensor:
-        differences = self._differences(estimate, target)
+        differences = self.differences(estimate, target)
         return differences.mean() if differences.numel() else differences.sum()
 
-    def _differences(self, estimate: Tensor, target: Tensor) -> Tensor:
+    def differences(self, estimate: Tensor, target: Tensor) -> Tensor:
+        """``(..., C, frames)``, before the mean."""
         losses.check_pair(estimate, target)
         return torch.abs(self.cochleagram(estimate) - self.cochleagram(target))

@@ -1,12 +1,14 @@
 """The state that ``step`` takes and returns."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from ..bank import Gammatone
+
+Built = TypeVar("Built")
 
 
 class StreamState(NamedTuple):
@@ -15,7 +17,7 @@ class StreamState(NamedTuple):
     history: Tensor
     seen: int = 0
     smoothed: Tensor | None = None
-    filters: tuple[Tensor, Tensor] | None = None
+    filters: tuple[Tensor, Any] | None = None
 
     def detach(self) -> "StreamState":
         """The same state without its graph, so that the next chunk can have a backward pass of its own."""
@@ -46,13 +48,13 @@ def remember(joined: Tensor, memory: int) -> Tensor:
 
 
 def current_filters(
-    bank: Gammatone, state: StreamState, build: Callable[[], Tensor]
-) -> tuple[Tensor, tuple[Tensor, Tensor] | None]:
+    bank: Gammatone, state: StreamState, build: Callable[[], Built]
+) -> tuple[Built, tuple[Tensor, Built] | None]:
     """``build()``, and what to keep of it. It is reused while the bank has not changed and wants no gradient."""
-    leaves: list[Tensor] = [bank.raw_center_freq, bank.raw_bandwidth, bank.raw_order, bank.raw_gain, bank.raw_phase]
+    leaves = bank.leaves()
     if not leaves[0].is_cpu or torch.compiler.is_compiling() or (torch.is_grad_enabled() and bank.trainable):
         return build(), None  # Off the CPU, comparing values would stall the device.
-    values = torch.stack(leaves).detach()
+    values = torch.cat(leaves).detach()
     if state.filters is not None and torch.equal(values, state.filters[0]):
         return state.filters[1], state.filters
     filters = build()

@@ -2,12 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from .. import checks
 from ..bank import Gammatone
-from ..engines import choose, convolution, direct, modes, scatter
-from ..events import Events, check_events
+from ..core import checks
+from ..core.events import Events, check_events
+from ..ops import convolve, scatter, taps
+from ..ops.convolve import Span
 from . import streaming
 from .base import BankLayer, as_rows, from_rows
 from .streaming import StreamState
@@ -31,7 +31,7 @@ class Synthesis(BankLayer):
     """
 
     def __init__(self, bank: Gammatone, *, engine: str = "auto") -> None:
-        super().__init__(bank, engine, choose.CONVOLUTION_ENGINES)
+        super().__init__(bank, engine, convolve.ENGINES)
 
     def forward(self, x: Tensor | tuple[Tensor, Tensor, Tensor], length: int | None = None) -> Tensor:
         """``(..., length)`` audio. For dense input, ``length`` defaults to ``T``; a greater one keeps the tails."""
@@ -58,37 +58,22 @@ class Synthesis(BankLayer):
         checks.signal("chunk", chunk, self.bank.n_filters)
         memory = self.bank.kernel_size - 1
         joined, state = streaming.resume(self._working(chunk), state, memory)
-        taps, kept = streaming.current_filters(self.bank, state, lambda: self._filters(joined.dtype))
-        out = convolution.convolve(as_rows(joined, 2), taps, self.mask, memory, chunk.size(-1), True, self.engine)
+        filters, kept = streaming.current_filters(self.bank, state, lambda: self._taps(joined.dtype))
+        out = convolve.convolve(as_rows(joined, 2), filters, Span(memory, chunk.size(-1), True), self.engine, self.mask)
         out = from_rows(out[:, 0].to(self._result_dtype(chunk)), chunk, 2)
         return out, StreamState(streaming.remember(joined, memory), filters=kept)
 
-    def _filters(self, dtype: torch.dtype) -> Tensor:
-        return self.bank._filters(dtype, False, self.engine)
+    def _taps(self, dtype: torch.dtype) -> Tensor:
+        return taps.taps(self.bank.recipe(), dtype, False, convolve.helpers(self.engine))
 
     def _dense(self, x: Tensor, length: int | None, summed: bool) -> Tensor:
         checks.signal("the input", x, self.bank.n_filters)
-        rows = as_rows(self._working(x), 2)
-        size = x.size(-1) if length is None else length
-        if not torch.jit.is_scripting() and not modes.portable():
-            out = convolution.convolve(rows, self._filters(rows.dtype), self.mask, 0, size, summed, self.engine)
-        else:
-            taps = self.bank._taps(rows.dtype, False)
-            padded = functional.pad(rows, (self.bank.kernel_size - 1, 0 if length is None else size - x.size(-1)))
-            # Taking the filters as input channels of one output sums them without holding the bands.
-            out = functional.conv1d(padded, taps.flip(1)[None]) if summed else direct.grouped(padded, taps, False)
+        rows, span = as_rows(self._working(x), 2), Span(0, x.size(-1) if length is None else length, summed)
+        out = convolve.convolve(rows, self._taps(rows.dtype), span, self.engine, self.mask)
         return from_rows(out.to(self._result_dtype(x)), x, 2)
 
     def _sparse(self, events: Events, length: int) -> Tensor:
-        time, channel = as_rows(events.time, 1).long(), as_rows(events.channel, 1).long()
         amplitude = as_rows(self._working(events.amplitude), 1)
-        if not torch.jit.is_scripting() and not modes.portable():
-            taps = self._filters(amplitude.dtype)
-            if self.engine == "masked":
-                dense = scatter.densify(time, channel, amplitude, self.bank.n_filters, taps.size(1), length)
-                out = convolution.convolve(dense, taps, self.mask, taps.size(1) - 1, length, True, "masked")[:, 0]
-            else:
-                out = scatter.render(time, channel, amplitude, taps, length)
-        else:
-            out = scatter.plain(time, channel, amplitude, self.bank._taps(amplitude.dtype, False), length)
+        rows = Events(as_rows(events.time, 1).long(), as_rows(events.channel, 1).long(), amplitude)
+        out = scatter.render(rows, self._taps(amplitude.dtype), length, self.engine, self.mask)
         return from_rows(out.to(self._result_dtype(events.amplitude)), events.amplitude, 1)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from ..io.files import PathLike, atomic, check_version, existing_file
+from ..core.files import PathLike, atomic, check_version, existing_file
 
 VERSION = 1
 KEY = "filterbank"

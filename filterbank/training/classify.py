@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .. import checks
+from ..core import checks
 from ..layers.cochleagram import Cochleagram
 from .data import Batch
 from .metrics import Metric

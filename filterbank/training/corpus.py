@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from .. import checks
+from ..core import checks
 from ..io.audio import audio_info, find_audio
 from ..io.resample import Resampler
 from .data import BankData

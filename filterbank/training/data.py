@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from .. import checks
 from ..bank import Gammatone
-from ..events import Events
+from ..core import checks
+from ..core.events import Events
 
 _NO_EVENTS = Events(torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.long), torch.zeros(0))
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import checks
 from ..bank import Gammatone
-from ..events import Events
+from ..core import checks
+from ..core.events import Events
 from ..io import events as event_files
 from ..io.audio import read_segment
 from .corpus import FileData, Recording

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
 from ..bank import Gammatone
+from ..core import checks
 from ..io.audio import read_segment
 from ..io.tables import read_table
 from .corpus import FileData, Recording

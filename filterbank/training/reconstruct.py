@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .. import checks, losses
+from .. import losses
+from ..algorithms.pursuit import pursue, pursue_long
 from ..bank import Gammatone
-from ..events import Events
+from ..core import checks
+from ..core.events import Events
 from ..io.audio import save_audio
 from ..layers.loss import CochleagramLoss
 from ..layers.synthesis import Synthesis
-from ..pursuit import pursue, pursue_long
+from ..ops.pursuit import Goal
 from .data import Batch, Item
 from .metrics import Metric
 from .task import BankTask
@@ -67,7 +69,7 @@ class FitBank(BankTask):
         if not all(batch.has_events):
             rate = self.events_per_second / self.bank.sample_rate
             counts = [0 if has else math.ceil(n * rate) for n, has in zip(batch.lengths, batch.has_events, strict=True)]
-            found = pursue(self.bank, batch.audio, counts, refit=False)
+            found = pursue(self.bank, batch.audio, Goal(counts))
             events = Events(*(torch.cat(parts, 1) for parts in zip(events, found, strict=True)))
         return self.synthesis(events, length=batch.audio.size(1))
 
@@ -107,5 +109,5 @@ class FitBank(BankTask):
         if self.loss == "si_sdr":
             return -losses.si_sdr(estimate, target)
         if self.loss == "cochleagram":
-            return self.judge._differences(estimate, target).mean((-2, -1))
+            return self.judge.differences(estimate, target).mean((-2, -1))
         return losses.multi_resolution_stft(estimate, target)

@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from ..io.files import write_text
+from ..core.files import write_text
 from ..io.tables import write_table
 from .run import new_folder, skipped_files, skipped_line
 from .task import gather

@@ -12,10 +12,10 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from .. import checks
 from ..bank import Gammatone
-from ..io.banks import save_settings
-from ..io.files import write_text
+from ..bank.file import write_settings
+from ..core import checks
+from ..core.files import write_text
 from ..io.tables import write_table
 from .metrics import Metric
 from .task import gather
@@ -133,7 +133,7 @@ class Run(Callback):
         self._write_report(trainer, pl_module)
 
     def _write_report(self, trainer: Any, task: Any) -> None:
-        from ..report import Example, Outcome, run_html
+        from .report import Example, Outcome, run_html
 
         best, example = Gammatone(**self.best["bank"]), None
         held_out = trainer.datamodule.items("val", best)
@@ -189,14 +189,14 @@ class Run(Callback):
             self.stale += 1
             return False
         self.best = {"step": trainer.global_step, "metrics": task.metrics, "files": task.per_file}
-        self.best["bank"], self.stale = task.bank._settings(), 0
+        self.best["bank"], self.stale = task.bank.settings(), 0
         return True
 
     def _write(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
             columns = ["epoch", "step", "train_loss", *self.before["metrics"]]
             write_table(self.path("metrics.csv"), columns, ([row.get(c, "") for c in columns] for row in self.history))
-            save_settings(self.best["bank"], self.path("bank.json"))
+            write_settings(self.best["bank"], self.path("bank.json"))
 
     def _save(self, trainer: Trainer, name: str) -> None:
         trainer.save_checkpoint(self.path("checkpoints", f"{name}.ckpt"), weights_only=False)

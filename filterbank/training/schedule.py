@@ -4,8 +4,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from .. import checks
 from ..bank import QUANTITIES
+from ..core import checks
 
 
 class FreezeSchedule(Callback):

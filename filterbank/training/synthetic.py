@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import checks
 from ..bank import QUANTITIES, Gammatone
-from ..events import Events
+from ..core import checks
+from ..core.events import Events
 from ..layers.synthesis import Synthesis
 from .data import BankData, Item, Items
 

@@ -12,10 +12,10 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, distributed
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from .. import checks
 from ..bank import QUANTITIES, Gammatone
-from ..events import Events
-from ..io.files import atomic
+from ..core import checks
+from ..core.events import Events
+from ..core.files import atomic
 from . import checkpoints
 from .data import BankData, Batch, Item
 from .metrics import Metric
@@ -105,10 +105,21 @@ class BankTask(LightningModule):
         if center_freq is not None and (n_filters, f_min, f_max) != (None, None, None):
             raise ValueError("center_freq, or a bank file, sets the centres; leave out n_filters, f_min and f_max")
         self.bank = Gammatone(
-            sample_rate, 32 if n_filters is None else n_filters, f_min=60.0 if f_min is None else f_min, f_max=f_max,
-            center_freq=center_freq, order=order, bandwidth=bandwidth, gain=gain, phase=phase, carrier=carrier,
-            norm=norm, kernel_size=kernel_size, samples_per_period=samples_per_period, trainable=trainable,
-        )  # fmt: skip
+            sample_rate,
+            32 if n_filters is None else n_filters,
+            f_min=60.0 if f_min is None else f_min,
+            f_max=f_max,
+            center_freq=center_freq,
+            order=order,
+            bandwidth=bandwidth,
+            gain=gain,
+            phase=phase,
+            carrier=carrier,
+            norm=norm,
+            kernel_size=kernel_size,
+            samples_per_period=samples_per_period,
+            trainable=trainable,
+        )
         self.engine = engine
         self.learning_rates = dict(learning_rates or {})
         for name, rate in self.learning_rates.items():
@@ -120,7 +131,7 @@ class BankTask(LightningModule):
 
         self.make_optimizer: Callable[..., torch.optim.Optimizer] = functools.partial(torch.optim.Adam, lr=0.02)
         self.make_scheduler: Callable[[torch.optim.Optimizer], Any] | None = None
-        self.start = self.bank._settings()
+        self.start = self.bank.settings()
         self.metrics: dict[str, float] = {}  # of the last evaluation
         self.per_file: dict[str, dict[str, float]] = {}
         self._sums: dict[str, np.ndarray] = {}
@@ -167,7 +178,7 @@ class BankTask(LightningModule):
         self._synchronised = self.bank.trainable
         groups: list[dict[str, Any]] = []
         for name in QUANTITIES:  # Frozen ones too, so that they can be unfrozen later.
-            group: dict[str, Any] = {"params": [self.bank._raw(name)], "name": name}
+            group: dict[str, Any] = {"params": [self.bank.leaf(name)], "name": name}
             if name != "gain":
                 group["weight_decay"] = 0.0  # Decay would pull these to the middle of their range: a retuning.
             groups.append(group | ({"lr": self.learning_rates[name]} if name in self.learning_rates else {}))
@@ -199,7 +210,7 @@ class BankTask(LightningModule):
         # DDP waits for a gradient for all that it noted. What has been frozen since gets a zero, which is then dropped.
         self._resting = [name for name in self._synchronised if name not in self.bank.trainable]
         for name in self._resting:
-            loss = loss + 0 * self.bank._raw(name).requires_grad_().sum()
+            loss = loss + 0 * self.bank.leaf(name).requires_grad_().sum()
         return loss
 
     def on_after_backward(self) -> None:
@@ -207,7 +218,7 @@ class BankTask(LightningModule):
             self.bank.freeze(*self._resting)
         if self.trainer.world_size > 1:  # What has been unfrozen since, DDP would silently leave to drift apart.
             for name in self.bank.trainable:
-                if name not in self._synchronised and (grad := self.bank._raw(name).grad) is not None:
+                if name not in self._synchronised and (grad := self.bank.leaf(name).grad) is not None:
                     grad.copy_(self.trainer.strategy.reduce(grad, reduce_op="mean"))
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:

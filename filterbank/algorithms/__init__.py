@@ -1,0 +1,1 @@
+"""Searches that are built on the layers: for events, for a bank, and for audio."""

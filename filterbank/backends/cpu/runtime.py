@@ -1,0 +1,111 @@
+"""Compiling kernels, and running them on as many threads as torch is set to use."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+import torch
+from numba import extending
+from torch import Tensor
+
+Task = TypeVar("Task")
+
+# Sums may be reordered and fused, which lets them vectorise. NaN and infinity keep their meaning.
+_FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
+_WORKER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first call, without the GIL, and cache the code on disk if any cache folder can be written.
+
+    Numba watches only the kernel's own file. After editing a helper or a constant elsewhere, delete ``__pycache__``.
+    """
+    options: dict[str, Any] = {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return numba.njit(**options)(function)
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a helper into each kernel that calls it."""
+    return numba.njit(forceinline=True, fastmath=_FASTMATH, error_model="numpy")(function)
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's, typed as callers see it: without the first argument, which is the compiler's."""
+    return extending.intrinsic(function)
+
+
+def array(tensor: Tensor) -> np.ndarray:
+    """A contiguous NumPy view of a CPU tensor."""
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
+
+
+def empty(shape: int | tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """A buffer for a kernel to fill. All of them come from here, so that the tests can poison them."""
+    return _allocate(shape, dtype)
+
+
+_allocate = np.empty
+
+
+def _find_openmp() -> Any:
+    try:
+        return ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+
+
+def _forget_openmp() -> None:
+    global _openmp
+    _openmp = None
+
+
+# After each torch operation its OpenMP workers spin for milliseconds, and would fight threads of our own for the
+# cores. So tasks run on those workers where they can be found. A forked child has lost them, and must not wait.
+_openmp = _find_openmp()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_openmp)
+
+
+def run(work: Callable[[Task], object], tasks: Iterable[Task]) -> None:
+    """Call ``work`` on each task, on up to ``torch.get_num_threads()`` threads. It must not call torch."""
+    queue = list(tasks)
+    threads = min(torch.get_num_threads(), len(queue))
+    pending = iter(queue)
+    errors: list[BaseException] = []
+
+    def drain(_: object = None) -> None:
+        try:
+            for task in pending:
+                if errors:
+                    break
+                work(task)
+        except BaseException as error:  # An exception cannot cross the C frames above, so it is carried out.
+            errors.append(error)
+
+    if threads <= 1:
+        drain()
+    elif _openmp is not None:
+        _openmp(_WORKER(drain), None, torch.get_num_threads(), 0)
+    else:
+        helpers = [threading.Thread(target=drain) for _ in range(threads - 1)]
+        for helper in helpers:
+            helper.start()
+        drain()
+        for helper in helpers:
+            helper.join()
+    if errors:
+        raise errors[0]
+
+
+def shares(count: int, each: int = 1) -> list[slice]:
+    """``range(count)`` cut into ``each`` slices per thread, or left whole for a single thread."""
+    threads = torch.get_num_threads()
+    parts = max(1, min(threads * each, count)) if threads > 1 else 1
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]

@@ -1,0 +1,60 @@
+"""What PyTorch is doing with this call, and what that means for an operation with its own backward."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def portable() -> bool:
+    """Is the call being recorded into a graph that must run without this package, at any length?"""
+    if torch.jit.is_scripting():
+        return True
+    else:
+        # In torch 2.11, is_exporting() is true under torch.compile too; the flag behind it is right.
+        return torch.jit.is_tracing() or torch.compiler._is_exporting_flag
+
+
+def transformed() -> bool:
+    """Is a ``torch.func`` transform or forward-mode autograd active? Custom operations have no rules for those."""
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+
+
+def wants_grad(*tensors: Tensor) -> bool:
+    """Will autograd record this call? Only this, never ``train()`` or ``eval()``, chooses a forward path."""
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def full_precision(x: Tensor) -> contextlib.AbstractContextManager[object]:
+    """Suspend autocast: 8 or 11 bits cannot carry the 80 dB between a loud band and a quiet one."""
+    kind = x.device.type
+    if kind in ("cpu", "cuda", "mps", "xpu") and torch.is_autocast_enabled(kind):
+        return torch.autocast(kind, enabled=False)
+    return contextlib.nullcontext()
+
+
+def unrecorded_op(name: str, function: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
+    """Register an operation that autograd never records. It is cheaper to call than a ``custom_op``."""
+    torch.library.define(f"filterbank::{name}", torch.library.infer_schema(function, mutates_args=()))
+    torch.library.impl(f"filterbank::{name}", "default", function)
+    torch.library.register_fake(f"filterbank::{name}", fake)
+    return getattr(torch.ops.filterbank, name).default
+
+
+def only_wanted(grads: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
+    """An operation must return tensors, so it marks a skipped gradient with an empty one. Autograd wants ``None``."""
+    return [grad if want else None for grad, want in zip(grads, wanted, strict=True)]
+
+
+def differentiable_grads(
+    reference: Callable[..., Tensor], inputs: Sequence[Tensor], wanted: Sequence[bool], grad: Tensor
+) -> list[Tensor | None]:
+    """Gradients through a plain-torch ``reference``, for a backward pass that will itself be differentiated."""
+    with full_precision(grad):
+        # Fresh views make these partial derivatives, even where one input was computed from another.
+        views = [tensor.view_as(tensor) for tensor in inputs]
+        chosen = [view for view, want in zip(views, wanted, strict=True) if want]
+        grads = iter(torch.autograd.grad(reference(*views), chosen, grad, create_graph=True))
+    return [next(grads) if want else None for want in wanted]

@@ -1,0 +1,334 @@
+"""The module that holds a bank's leaves."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..core import checks, gammatone, limits, scales
+from ..core.files import PathLike
+from ..core.filters import Filters, Recipe
+from ..ops import taps
+from . import file, views
+from .quantities import GAMMATONE, MIN_BANDWIDTH, QUANTITIES, Leaf, Quantity, Values, from_leaf, to_leaf
+
+NORMS = ("peak", "energy", "none")
+TAIL_SHARE = 1e-6
+
+
+class Gammatone(nn.Module):
+    """A bank of gammatone filters whose five quantities can all be trained.
+
+    ``h[n] = gain / Z * t^(order - 1) * exp(-2 pi bandwidth t) * cos(2 pi center_freq t + phase)``, with
+    ``t = (n + 1) / sample_rate``. The bank only makes taps, anew at every call; layers apply them.
+
+    Args:
+        sample_rate: In Hz.
+        n_filters: How many centres to space by ERB rate from ``f_min`` to ``f_max``, both included.
+        f_min: Lowest centre, in Hz.
+        f_max: Highest centre, in Hz. ``None`` is 0.95 of Nyquist.
+        center_freq: Centres in Hz, between 0 and Nyquist, in place of the three arguments above.
+        order: Any real number between 0.5 and 16. Like the next three, a number or one value per filter.
+        bandwidth: In Hz, between 0.1 and the sample rate. ``None`` makes each filter one ERB wide.
+        gain: Signed and linear.
+        phase: In radians.
+        carrier: ``False`` drops the cosine, leaving gamma envelopes.
+        norm: ``"peak"`` is unit response at the centre (at 0 Hz without a carrier), ``"energy"`` is unit L2 norm,
+            and ``"none"`` is ``Z = 1``.
+        kernel_size: Taps per filter. ``None`` is twice the length at which no filter loses 1e-6 of its energy.
+        samples_per_period: Gives each filter its own clock, ``t = (n + 1) / (samples_per_period * center_freq)``.
+        trainable: Names of the quantities that get gradients. ``True`` is all five and ``False`` is none.
+
+    >>> bank = Gammatone(16000, 3, f_min=100, f_max=4000, order=3.5, kernel_size=1024)
+    >>> bank.center_freq.round()
+    tensor([ 100.,  950., 4000.])
+    >>> bank.kernels().shape
+    torch.Size([3, 1024])
+    """
+
+    quantities: ClassVar[dict[str, Quantity]] = {quantity.name: quantity for quantity in GAMMATONE}
+    __jit_unused_properties__ = [*QUANTITIES, "trainable"]  # noqa: RUF012
+    raw_center_freq: nn.Parameter
+    raw_bandwidth: nn.Parameter
+    raw_order: nn.Parameter
+    raw_gain: nn.Parameter
+    raw_phase: nn.Parameter
+    _maps: list[Leaf]
+
+    def __init__(
+        self,
+        sample_rate: int,
+        n_filters: int = 64,
+        *,
+        f_min: float = 60.0,
+        f_max: float | None = None,
+        center_freq: Values | None = None,
+        order: Values = 4.0,
+        bandwidth: Values | None = None,
+        gain: Values = 1.0,
+        phase: Values = 0.0,
+        carrier: bool = True,
+        norm: str = "peak",
+        kernel_size: int | None = None,
+        samples_per_period: float | None = None,
+        trainable: bool | str | Iterable[str] = ("gain", "order"),
+    ) -> None:
+        super().__init__()
+        self.sample_rate = checks.whole("sample_rate", sample_rate)
+        limits.enforce("sample_rate", self.sample_rate, limits.SAMPLE_RATE, "give it in Hz")
+        checks.choice("norm", norm, NORMS)
+        checks.choice("carrier", carrier, (True, False))
+        self.norm = norm
+        self.carrier = bool(carrier)
+        self.samples_per_period = (
+            None if samples_per_period is None else checks.number("samples_per_period", samples_per_period, 2)
+        )
+        self.is_detached = False  # True in a view made by `detached`.
+        self._maps = [quantity.leaf(self.sample_rate) for quantity in self.quantities.values()]
+
+        if center_freq is None:
+            center_freq = _spaced(n_filters, f_min, f_max, self.sample_rate / 2)
+        centres = self.quantities["center_freq"].checked(center_freq, None, self.sample_rate)
+        self.n_filters = len(centres)
+        orders = self._checked("order", order)
+        if bandwidth is None:
+            bandwidth = scales.erb_bandwidth(centres, orders).clamp(1.01 * MIN_BANDWIDTH, 0.99 * self.sample_rate)
+        widths = self._checked("bandwidth", bandwidth)
+        given: dict[str, Values] = {
+            "center_freq": centres,
+            "bandwidth": widths,
+            "order": orders,
+            "gain": gain,
+            "phase": phase,
+        }
+        for leaf in self._maps:
+            raw = to_leaf(self._checked(leaf.name, given[leaf.name]), leaf)
+            raw = raw.to(torch.get_default_device(), torch.get_default_dtype(), copy=True)
+            self.register_parameter(f"raw_{leaf.name}", nn.Parameter(raw))
+        self.register_buffer("stored_sample_rate", torch.tensor(self.sample_rate))
+
+        self._sized_by_hand = kernel_size is not None
+        if kernel_size is None:
+            needed = gammatone.needed_length(orders, 2 * math.pi * widths * self.period(centres), TAIL_SHARE)
+            kernel_size = 32 * math.ceil((2 * float(needed.max()) + 2) / 32)
+        self.kernel_size = _checked_size(kernel_size, self.n_filters)
+        self.register_buffer("stored_form", torch.tensor(self._form()))
+
+        if isinstance(trainable, bool):
+            trainable = list(self.quantities) if trainable else ()
+        names = [trainable] if isinstance(trainable, str) else list(trainable)
+        self.freeze()
+        if names:
+            self.unfreeze(*names)
+
+    @property
+    def center_freq(self) -> Tensor:
+        """``(C,)`` centre frequencies in Hz."""
+        return self._value("center_freq")
+
+    @property
+    def bandwidth(self) -> Tensor:
+        """``(C,)`` decay rates in Hz, as in the formula."""
+        return self._value("bandwidth")
+
+    @property
+    def order(self) -> Tensor:
+        """``(C,)`` orders."""
+        return self._value("order")
+
+    @property
+    def gain(self) -> Tensor:
+        """``(C,)`` signed linear gains."""
+        return self._value("gain")
+
+    @property
+    def phase(self) -> Tensor:
+        """``(C,)`` carrier phases in radians."""
+        return self._value("phase")
+
+    @property
+    def trainable(self) -> tuple[str, ...]:
+        """The names of the quantities that now get gradients."""
+        return tuple(name for name in self.quantities if self.leaf(name).requires_grad and not self.is_detached)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of the leaves."""
+        return self.raw_gain.dtype
+
+    @property
+    def device(self) -> torch.device:
+        """That of the leaves."""
+        return self.raw_gain.device
+
+    @torch.jit.unused
+    def forward(self, x: Tensor) -> Tensor:
+        raise TypeError(
+            "a bank only makes taps; apply it with a layer, as in Cochleagram(bank)(x) or Analysis(bank)(x)"
+        )
+
+    def kernels(self, analytic: bool = False) -> Tensor:
+        """``(C, K)`` taps, rebuilt at each call. The analytic form has ``exp(i ...)`` in place of the cosine."""
+        dtype = torch.promote_types(self.dtype, torch.float32) if analytic else self.dtype
+        return taps.taps(self.recipe(), dtype, analytic, "reference")
+
+    def truncation(self) -> Tensor:
+        """``(C,)`` share of each filter's energy that now falls past the last tap."""
+        with torch.no_grad():
+            lost = gammatone.lost_energy(Filters(*(row.cpu() for row in self.recipe().filters)), self.kernel_size)
+        return lost.to(self.device, torch.promote_types(self.dtype, torch.float32))
+
+    def freeze(self, *names: str) -> Self:
+        """Stop training the named quantities, or all. Their gradients are dropped, so no optimiser moves them."""
+        for leaf in [self.leaf(name) for name in names or self.quantities]:
+            leaf.requires_grad_(False)
+            leaf.grad = None
+        return self
+
+    def unfreeze(self, *names: str) -> Self:
+        """Train the named quantities, or all."""
+        for leaf in [self.leaf(name) for name in names or self.quantities]:
+            leaf.requires_grad_(True)
+        return self
+
+    def save(self, path: PathLike) -> None:
+        """Write the bank as versioned JSON in physical units, atomically."""
+        file.write_settings(self.settings(), path)
+
+    @staticmethod
+    def load(path: PathLike) -> "Gammatone":
+        """Read a bank that :meth:`save` wrote."""
+        settings = file.read_settings(path)
+        try:
+            return Gammatone(**settings)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ValueError(f"{path}: {error}") from None
+
+    def extra_repr(self) -> str:
+        text = f"{self.n_filters} filters at {self.sample_rate} Hz"
+        if self.device.type != "meta":
+            centres, orders = (self.physical()[name].tolist() for name in ("center_freq", "order"))
+            text += f", centres {min(centres):.5g} to {max(centres):.5g} Hz"
+            text += f", orders {min(orders):.3g} to {max(orders):.3g}"
+        return f"{text}, {self.kernel_size} taps, norm={self.norm!r}, trainable={self.trainable}"
+
+    # The methods from here to the private ones are for the rest of this package. They are not public.
+
+    def settings(self) -> dict[str, Any]:
+        """Plain keyword arguments that build this bank as it is now."""
+        return {
+            "sample_rate": self.sample_rate,
+            "kernel_size": self.kernel_size,
+            "carrier": self.carrier,
+            "norm": self.norm,
+            "samples_per_period": self.samples_per_period,
+            "trainable": list(self.trainable),
+            **{name: values.tolist() for name, values in self.physical().items()},
+        }
+
+    def leaf(self, name: str) -> nn.Parameter:
+        """The parameter behind a quantity."""
+        checks.choice("a quantity's name", name, list(self.quantities))
+        return getattr(self, f"raw_{name}")
+
+    def leaves(self) -> list[Tensor]:
+        """Every leaf, in the order of ``quantities``. They are spelt out since TorchScript can't look up a name."""
+        return [self.raw_center_freq, self.raw_bandwidth, self.raw_order, self.raw_gain, self.raw_phase]
+
+    def physical(self) -> dict[str, Tensor]:
+        """Each quantity, in the widest type its device has: a float32 carrier would drift over a long kernel."""
+        wide = torch.float32 if self.device.type == "mps" else torch.float64
+        values: dict[str, Tensor] = {}
+        for raw, leaf in zip(self.leaves(), self._maps):  # noqa: B905 (TorchScript's zip has no strict)
+            values[leaf.name] = from_leaf((raw.detach() if self.is_detached else raw).to(wide), leaf)
+        return values
+
+    def period(self, centres: Tensor) -> Tensor:
+        """Seconds between each filter's taps."""
+        samples = self.samples_per_period
+        if samples is None:
+            return torch.full_like(centres, 1 / self.sample_rate)
+        return 1 / (samples * centres)
+
+    def recipe(self) -> Recipe:
+        """The filters in samples, as the operations take them."""
+        values = self.physical()
+        period = self.period(values["center_freq"])
+        radians = 2 * math.pi * period
+        amplitude, order, decay = values["gain"], values["order"], values["bandwidth"] * radians
+        if self.norm == "none":
+            amplitude = amplitude * gammatone.log_unnormalised(order, decay, period).exp()
+        if self.carrier:
+            omega, phase = values["center_freq"] * radians, values["phase"]
+        else:  # Multiplying by zero keeps both leaves in the graph, which DDP requires of every trainable parameter.
+            omega, phase = values["center_freq"] * 0.0, values["phase"] * 0.0
+        return Recipe(Filters(amplitude, order, decay, omega, phase), self.kernel_size, self.norm)
+
+    def _repr_html_(self) -> str | None:
+        """A picture and a table, for Jupyter."""
+        return None if self.device.type == "meta" else views.html(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_detached" in state:  # Pickled by version 1.
+            self.is_detached = vars(self).pop("_detached")
+            self._maps = [quantity.leaf(self.sample_rate) for quantity in self.quantities.values()]
+
+    def _checked(self, name: str, given: Values) -> Tensor:
+        return self.quantities[name].checked(given, self.n_filters, self.sample_rate)
+
+    def _value(self, name: str) -> Tensor:
+        return self.physical()[name].to(self.dtype, copy=True)
+
+    def _form(self) -> list[int]:
+        """The settings that shape the taps besides the leaves, as integers, which no cast of the module changes."""
+        clock = round(1000 * min(self.samples_per_period or 0, 1e12))
+        return [NORMS.index(self.norm), int(self.carrier), clock, self.kernel_size]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        stored = state_dict.get(prefix + "stored_sample_rate")
+        if stored is not None and not stored.is_meta and int(stored) != self.sample_rate:
+            raise ValueError(
+                f"the state dict was saved at {int(stored)} Hz, but this bank runs at {self.sample_rate} Hz; "
+                f"build it with sample_rate={int(stored)}"
+            )
+        form = state_dict.get(prefix + "stored_form")
+        if form is not None and not form.is_meta:
+            norm, carrier, clock, size = form.tolist()
+            if [norm, carrier, clock] != self._form()[:3]:
+                raise ValueError(
+                    f"the state dict was saved from a bank with norm={NORMS[norm]!r}, carrier={bool(carrier)} and "
+                    f"samples_per_period={clock / 1000 or None}; build this one with the same three"
+                )
+            if not self._sized_by_hand:  # The automatic size was for starting values that are now being replaced.
+                self.kernel_size = _checked_size(size, self.n_filters)
+            state_dict[prefix + "stored_form"] = form.new_tensor(self._form())  # torch passes a copy of the dict.
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+def check_bank(bank: Any) -> Gammatone:
+    """Return ``bank`` if it is one."""
+    if not isinstance(bank, Gammatone):
+        raise TypeError(f"bank must be a filterbank.Gammatone, got {type(bank).__name__}")
+    return bank
+
+
+def _checked_size(kernel_size: int, n_filters: int) -> int:
+    size, cure = checks.whole("kernel_size", kernel_size), "use fewer or wider filters, or a smaller kernel_size"
+    limits.enforce("kernel_size", size, limits.TAPS, cure)
+    limits.enforce("n_filters x kernel_size", n_filters * size, limits.BANK_TAPS, cure)
+    return size
+
+
+def _spaced(n_filters: int, f_min: float, f_max: float | None, nyquist: float) -> Tensor:
+    count = checks.whole("n_filters", n_filters)
+    limits.enforce("n_filters", count, limits.FILTERS, "use fewer filters")
+    low = checks.number("f_min", f_min, 0)
+    high = 0.95 * nyquist if f_max is None else checks.number("f_max", f_max, 0)
+    if high >= nyquist:
+        raise ValueError(f"f_max must be below Nyquist, {nyquist:g} Hz, got {high:g}")
+    if low > high or (low == high and count > 1):
+        raise ValueError(f"f_min must be below f_max, {high:g} Hz, got {low:g}")
+    return scales.erb_space(low, high, count)

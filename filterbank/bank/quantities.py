@@ -1,0 +1,111 @@
+"""The one list of a bank's quantities, and the maps between each one's leaf and its physical value."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core import limits, scales
+
+Values = float | Sequence[float] | np.ndarray | Tensor
+
+MIN_BANDWIDTH = 0.1
+
+
+class Leaf(NamedTuple):
+    """How a leaf maps to its quantity: into ``(low, high)`` on ``scale``. A "free" leaf is the quantity itself."""
+
+    name: str
+    scale: str
+    low: float
+    high: float
+
+
+class Quantity(NamedTuple):
+    """One trainable value per filter. Its leaf is the parameter ``raw_<name>``.
+
+    Attributes:
+        name: As an argument, a property and a key of the bank file.
+        label: For tables and plots.
+        unit: Empty if it has none.
+        scale: What the leaf moves in: "erb" (ERB rate), "log", "linear", or "free" for no bounds.
+        low: Values lie above this.
+        high: And below this.
+        of_rate: Whether ``high`` is a multiple of the sample rate.
+    """
+
+    name: str
+    label: str
+    unit: str = ""
+    scale: str = "free"
+    low: float = -1e38
+    high: float = 1e38
+    of_rate: bool = False
+
+    @property
+    def heading(self) -> str:
+        return f"{self.label} ({self.unit})" if self.unit else self.label
+
+    def bounds(self, sample_rate: int) -> tuple[float, float]:
+        return self.low, self.high * sample_rate if self.of_rate else self.high
+
+    def leaf(self, sample_rate: int) -> Leaf:
+        """The map stops a millionth short of each bound, so that a saturated value is still inside it in float32."""
+        low, high = self.bounds(sample_rate)
+        if self.scale == "erb":
+            top = float(scales.hz_to_erb_rate(torch.tensor(high, dtype=torch.float64, device="cpu")))
+            return Leaf(self.name, self.scale, 1e-6 * top, (1 - 1e-6) * top)
+        if self.scale == "log":
+            low, high = math.log(low), math.log(high)
+        return Leaf(self.name, self.scale, low + 1e-6, high - 1e-6)
+
+    def checked(self, given: Values, count: int | None, sample_rate: int) -> Tensor:
+        """One float64 value per filter, each strictly inside the bounds. ``count=None`` takes any number of them."""
+        name, (low, high) = self.name, self.bounds(sample_rate)
+        unit = f" {self.unit}".rstrip() + " (Nyquist)" * (self.of_rate and self.high == 0.5)
+        try:
+            values = np.atleast_1d(np.array(given.tolist() if isinstance(given, Tensor) else given, dtype=np.float64))
+        except (TypeError, ValueError, OverflowError):
+            raise TypeError(f"{name} must be a number or one number per filter, got {given!r:.60}") from None
+        if values.ndim > 1 or values.size == 0 or (count is not None and len(values) not in (1, count)):
+            wanted = "one value per filter" if count is None else f"{count} values, one per filter"
+            raise ValueError(f"{name} must be a number or {wanted}, got shape {list(values.shape)}")
+        limits.enforce("the number of filters", len(values), limits.FILTERS, "use fewer filters")
+        outside = np.flatnonzero(~((values > low) & (values < high)))
+        if len(outside):
+            where = f" for filter {outside[0]}" if len(values) > 1 else ""
+            raise ValueError(
+                f"{name} must be above {low:g} and below {high:g}{unit}, got {values[outside[0]]:g}{where}"
+            )
+        return torch.from_numpy(values).expand(count or len(values))
+
+
+GAMMATONE = (
+    Quantity("center_freq", "Centre", "Hz", "erb", 0.0, 0.5, of_rate=True),
+    Quantity("bandwidth", "Bandwidth", "Hz", "log", MIN_BANDWIDTH, 1.0, of_rate=True),
+    Quantity("order", "Order", "", "log", 0.5, 16.0),
+    Quantity("gain", "Gain"),
+    Quantity("phase", "Phase", "rad"),
+)
+QUANTITIES = tuple(quantity.name for quantity in GAMMATONE)
+
+
+def from_leaf(raw: Tensor, leaf: Leaf) -> Tensor:
+    """Physical values."""
+    if leaf.scale == "free":
+        return raw
+    value = scales.bound(raw, leaf.low, leaf.high)
+    if leaf.scale == "erb":
+        return scales.erb_rate_to_hz(value)
+    return value.exp() if leaf.scale == "log" else value
+
+
+def to_leaf(values: Tensor, leaf: Leaf) -> Tensor:
+    """The inverse of :func:`from_leaf`."""
+    if leaf.scale == "free":
+        return values
+    on_scale = scales.hz_to_erb_rate(values) if leaf.scale == "erb" else values.log() if leaf.scale == "log" else values
+    return scales.unbound(on_scale, leaf.low, leaf.high)

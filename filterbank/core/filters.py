@@ -1,0 +1,38 @@
+"""The records in which a bank hands its filters to the operations. Time is counted in samples, ``n = 1 .. K``."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Filters(NamedTuple):
+    """One ``(C,)`` tensor per parameter of ``amplitude * envelope(order, decay) * exp(i (omega n + phase))``.
+
+    ``decay`` is 2 pi bandwidth and ``omega`` is 2 pi centre frequency, each times the filter's sample period. Without
+    a carrier, ``omega = phase = 0``. :mod:`filterbank.core.gammatone` defines the envelope.
+    """
+
+    amplitude: Tensor
+    order: Tensor
+    decay: Tensor
+    omega: Tensor
+    phase: Tensor
+
+
+class Recipe(NamedTuple):
+    """All that makes a bank's taps: ``size`` samples of each filter, over the ``Z`` that ``norm`` names."""
+
+    filters: Filters
+    size: int
+    norm: str
+
+
+def pack(filters: Filters) -> Tensor:
+    """One row per field, since a ``torch.library`` operation and a Triton kernel take only tensors."""
+    return torch.stack(list(filters))
+
+
+def unpack(packed: Tensor) -> Filters:
+    """The inverse of :func:`pack`."""
+    return Filters(*packed.unbind())

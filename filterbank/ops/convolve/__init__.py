@@ -1,0 +1,61 @@
+"""Convolution of ``(B, 1, T)`` input, shared by all filters, or ``(B, C, T)`` input with ``(C, K)`` taps."""
+
+import torch
+from torch import Tensor
+
+from ...backends import choice, modes
+from ...backends.choice import Engine
+from . import fft, op, reference
+from .span import Span
+
+# docs/performance.md and docs/gpu.md have the measurements behind "auto".
+ENGINES = {
+    "auto": Engine(("cpu_short", "triton", "cpu", "fft")),
+    "masked": Engine((), helpers="reference"),
+    "grouped": Engine((), helpers="reference"),
+    "fft": Engine(("cpu", "fft"), helpers="cpu"),
+    "triton": Engine(("triton", "fft"), helpers="triton"),
+}
+
+
+def convolve(x: Tensor, taps: Tensor, span: Span, engine: str, mask: Tensor | None = None) -> Tensor:
+    """``(B, C, length)``, or ``(B, 1, length)`` if summed; complex if the taps are. "masked" needs its ``mask``."""
+    if not torch.jit.is_scripting() and not modes.portable():
+        return _eager(x, taps, span, engine, mask)
+    return reference.summed(x, taps, span) if span.summed else reference.convolve(x, taps, span, None)
+
+
+def helpers(engine: str) -> str:
+    """The engine that makes the taps for this one."""
+    if not torch.jit.is_scripting():
+        return choice.find(ENGINES, engine).helpers
+    return "reference"
+
+
+def unrecorded(x: Tensor, taps: Tensor, span: Span) -> op.Backend:
+    """The "fft" engine's back end itself, for use inside another operation, where autograd does not look."""
+    return op.load(backend(x, taps, span, "fft"))
+
+
+def backend(x: Tensor, taps: Tensor, span: Span, engine: str) -> str:
+    """The name of the back end for this call."""
+    if engine == "auto" and not x.is_cpu and (torch.compiler.is_compiling() or _work(x, taps, span) > 2**33):
+        engine = "fft"  # Triton starts sooner, and cuFFT wins on large inputs.
+    return choice.choose(ENGINES, engine, op.load, x, taps, span)
+
+
+def _work(x: Tensor, taps: Tensor, span: Span) -> int:
+    return x.size(0) * span.length * taps.numel()
+
+
+def _eager(x: Tensor, taps: Tensor, span: Span, engine: str, mask: Tensor | None) -> Tensor:
+    name = backend(x, taps, span, engine)
+    with modes.full_precision(x):
+        if x.size(0) == 0 or span.length == 0:
+            nothing = taps.sum(1, keepdim=True) * x.sum(2, keepdim=True)  # Empty, but still part of the graph.
+            return (nothing.sum(1, keepdim=True) if span.summed else nothing).expand(-1, -1, span.length)
+        if name == "reference":
+            return reference.convolve(x, taps, span, mask if engine == "masked" else None)
+        if modes.transformed():
+            return fft.differentiable(x, taps, span)
+        return op.convolve(x, taps, span.start, span.length, span.summed, name)

@@ -1,0 +1,87 @@
+"""Convolution as ``torch.library`` operations, so that ``torch.compile`` keeps the back ends."""
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from ...backends import modes
+from . import fft
+from .span import Span
+
+
+class Backend(Protocol):
+    def supports(self, x: Tensor, taps: Tensor, span: Span) -> bool:
+        """Can it take this call?"""
+
+    def convolve(self, x: Tensor, taps: Tensor, span: Span) -> Tensor:
+        """As the reference."""
+
+    def gradients(
+        self, grad: Tensor, x: Tensor, taps: Tensor, *, start: int, for_x: bool, for_taps: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Those of the input and of the taps. One that is not asked for is empty."""
+
+
+def load(name: str) -> Backend:
+    """A back end's module, imported on first use."""
+    if name == "cpu":
+        from . import cpu
+
+        return cpu
+    if name == "cpu_short":
+        from . import cpu_short
+
+        return cpu_short
+    if name == "triton":
+        from . import triton
+
+        return triton
+    if name == "fft":
+        return fft
+    raise ValueError(f"{__package__} has no back end named {name!r}")
+
+
+@torch.library.custom_op("filterbank::convolve", mutates_args=())
+def convolve(x: Tensor, taps: Tensor, start: int, length: int, summed: bool, backend: str) -> Tensor:
+    return load(backend).convolve(x, taps, Span(start, length, summed))
+
+
+@convolve.register_fake
+def _(x: Tensor, taps: Tensor, start: int, length: int, summed: bool, backend: str) -> Tensor:
+    return taps.new_empty(x.size(0), 1 if summed else taps.size(0), length)
+
+
+@torch.library.custom_op("filterbank::convolve_backward", mutates_args=())
+def convolve_backward(
+    grad: Tensor, x: Tensor, taps: Tensor, start: int, for_x: bool, for_taps: bool, backend: str
+) -> tuple[Tensor, Tensor]:
+    return load(backend).gradients(grad, x, taps, start=start, for_x=for_x, for_taps=for_taps)
+
+
+@convolve_backward.register_fake
+def _(
+    grad: Tensor, x: Tensor, taps: Tensor, start: int, for_x: bool, for_taps: bool, backend: str
+) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape if for_x else (0,)), taps.new_empty(taps.shape if for_taps else (0,))
+
+
+def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, taps, *span, ctx.backend = inputs
+    ctx.span = Span(*span)
+    ctx.save_for_backward(x, taps)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    wanted = ctx.needs_input_grad[:2]
+    if torch.is_grad_enabled():
+        grads = modes.differentiable_grads(
+            lambda x, taps: fft.differentiable(x, taps, ctx.span), ctx.saved_tensors, wanted, grad
+        )
+    else:
+        found = convolve_backward(grad, *ctx.saved_tensors, ctx.span.start, *wanted, ctx.backend)
+        grads = modes.only_wanted(found, wanted)
+    return *grads, None, None, None, None
+
+
+convolve.register_autograd(_backward, setup_context=_keep)

@@ -1,0 +1,30 @@
+"""Convolution by conv1d. It is plain torch, so it also serves scripting, tracing and export."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .span import Span
+
+
+def convolve(x: Tensor, taps: Tensor, span: Span, mask: Tensor | None) -> Tensor:
+    """By one group per filter; or, given a ``(C, C)`` diagonal mask, by a dense weight made anew from it."""
+    padded = functional.pad(x, (taps.size(1) - 1 - span.start, span.start + span.length - x.size(2)))
+    if taps.is_complex():
+        out = torch.complex(_real(padded, taps.real, mask), _real(padded, taps.imag, mask))
+    else:
+        out = _real(padded, taps, mask)
+    return out.sum(1, keepdim=True) if span.summed else out
+
+
+def summed(x: Tensor, taps: Tensor, span: Span) -> Tensor:
+    """Taking the filters as input channels of one output sums them without holding the bands."""
+    padded = functional.pad(x, (taps.size(1) - 1 - span.start, span.start + span.length - x.size(2)))
+    return functional.conv1d(padded, taps.flip(1)[None])
+
+
+def _real(padded: Tensor, taps: Tensor, mask: Tensor | None) -> Tensor:
+    weight = taps.flip(1)[:, None, :]
+    if mask is not None:
+        return functional.conv1d(padded.expand(-1, mask.size(0), -1), mask.to(taps.dtype)[:, :, None] * weight)
+    return functional.conv1d(padded, weight, groups=padded.size(1))

@@ -1,0 +1,204 @@
+"""Fit each filter's envelope with a cascade of one-pole sections, and say how well it fits.
+
+Section ``k`` holds ``s[k] = pole[k] * s[k] + s[k - 1]``, fed by the previous sample's state of the one before it. The
+envelope and its two slopes are weighted sums of the states. The weights are least-squares fits to the frequency
+responses of the actual taps, so a kernel that cuts its filter short shows up as a poor fit.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from ....backends.cpu.runtime import kernel, run, shares
+from ....backends.cpu.simd import LANES, aligned
+from ...taps.cpu import envelope, logs
+from ..sections import (
+    CROWDING,
+    CROWDING_PER_ORDER,
+    DEPTH,
+    FASTEST,
+    FLOOR,
+    IN_BAND,
+    MAX_CROWDING,
+    MAX_LOG_GAIN,
+    MAX_REACH,
+    MIN_SHARE,
+    POINTS,
+    REACH,
+    ROUNDING,
+    SLOPE_WEIGHT,
+    TOLERANCE,
+    WIDE_WINDOW,
+)
+
+COUNTS = (4, 8, 10, 12, 16, 20)  # Sections to try. Four must be exact, as they are for whole orders up to 4.
+MOST = COUNTS[-1]
+CHUNK = 64  # samples per turn of the oscillator
+
+# A group's coefficients are rows of one value per lane.
+POLES = 0
+WEIGHTS = POLES + MOST  # three sets of MOST: the envelope, its slope in the order, and its slope in the decay
+TURN = WEIGHTS + 3 * MOST  # cos and sin of omega * CHUNK
+SCALE = TURN + 2  # the factor on the input, and its inverse
+WAVE = SCALE + 2  # scale * exp(-i omega j) for each j in a chunk, as pairs of rows
+ROWS = WAVE + 2 * CHUNK
+
+
+class Design(NamedTuple):
+    """Filters in groups of ``LANES``, and the ones that no cascade fits."""
+
+    coefficients: ndarray  # (groups, ROWS, LANES)
+    members: ndarray  # (groups, LANES) filter indices, or -1
+    kinds: dict[tuple[int, ...], list[int]]  # the groups of each number of sections, keyed by a tuple that long
+    memory: ndarray  # (groups,) samples until the longest envelope has ended
+    unfitted: ndarray
+
+
+@kernel
+def _responses(out: ndarray, z: ndarray, env: ndarray, log_n: ndarray, end: int, rate: float) -> None:
+    """The transforms of the envelope and of its two slopes at each ``z``, by Clenshaw's recurrence."""
+    twice, newer, older = 2 * z.real, np.zeros((3, POINTS)), np.zeros((3, POINTS))
+    padded = (end + 3) // 4 * 4
+    series, log_rate = np.zeros((3, padded)), math.log(rate)
+    for k in range(end):
+        series[0, k] = env[k]
+        series[1, k] = env[k] * (log_n[k] + log_rate)
+        series[2, k] = env[k] * (1 - rate * (k + 1))
+    for k in range(padded - 4, -1, -4):
+        for row in range(3):
+            t0, t1, t2, t3 = series[row, k], series[row, k + 1], series[row, k + 2], series[row, k + 3]
+            for p in range(POINTS):
+                a = t3 - older[row, p] + twice[p] * newer[row, p]
+                b = t2 - newer[row, p] + twice[p] * a
+                a = t1 - a + twice[p] * b
+                newer[row, p], older[row, p] = t0 - b + twice[p] * a, a
+    for row in range(3):
+        for p in range(POINTS):
+            out[row, p] = newer[row, p] - z[p].conjugate() * older[row, p]
+
+
+@kernel
+def _place_poles(poles: ndarray, order: float, decay: float) -> None:
+    """Fastest first: in that order the weights hardly cancel. Each is rounded to float32 ahead of the fit."""
+    count = len(poles)
+    spare = 0 if count == COUNTS[0] else max(count - int(order + 1e-3) - 1, 2)
+    reach = min(REACH * spare * spare * min(order / 2, 1.0), MAX_REACH)
+    top = min(reach * FLOOR ** (-1 / order), max(FASTEST / decay, 1.0))
+    crowding = min(CROWDING + CROWDING_PER_ORDER * order, MAX_CROWDING)
+    for k in range(count):
+        faster = (1 + top) ** (((spare - k) / spare) ** crowding) if k < spare else 1.0
+        poles[k] = np.float32(math.exp(-decay * faster))
+
+
+@kernel
+def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray) -> tuple[float, float]:
+    """Least squares in relative error, by modified Gram-Schmidt. Returns the envelope's and the slopes' worst error."""
+    count = len(poles)
+    columns = np.empty((count + 3, POINTS), np.complex128)
+    for p in range(POINTS):
+        emphasis = 1 / (abs(targets[0, p]) + FLOOR * abs(targets[0, 0])) + IN_BAND / abs(targets[0, 0])
+        response = emphasis * z[p].conjugate()
+        for k in range(count):
+            below = 1 - poles[k] * z[p]
+            response *= z[p] * below.conjugate() * (1 / (below.real**2 + below.imag**2))
+            columns[k, p] = response
+        for row in range(3):
+            columns[count + row, p] = emphasis * targets[row, p]
+    flat = columns.view(np.float64)
+    q, r, unit = flat.copy(), np.zeros((count, count + 3)), np.empty(2 * POINTS)
+    for k in range(count):
+        size = 1e-300
+        for p in range(2 * POINTS):
+            unit[p] = q[k, p]
+            size += unit[p] * unit[p]
+        for later in range(k + 1, count + 3):
+            share = 0.0
+            for p in range(2 * POINTS):
+                share += unit[p] * q[later, p]
+            r[k, later] = share = share / size
+            for p in range(2 * POINTS):
+                q[later, p] -= share * unit[p]
+    errors = np.zeros(3)
+    for row in range(3):
+        for k in range(count - 1, -1, -1):
+            weights[row, k] = r[k, count + row]
+            for later in range(k + 1, count):
+                weights[row, k] -= r[k, later] * weights[row, later]
+        left, terms = flat[count + row], np.zeros(2 * POINTS)
+        for k in range(count):
+            for p in range(2 * POINTS):
+                left[p] -= weights[row, k] * flat[k, p]
+                terms[p] += abs(weights[row, k] * flat[k, p])
+        for p in range(0, 2 * POINTS, 2):
+            error = math.sqrt(left[p] ** 2 + left[p + 1] ** 2) + ROUNDING * (terms[p] + terms[p + 1])
+            errors[row] = max(errors[row], error) if error < np.inf else np.inf
+    return errors[0], max(errors[1], errors[2])
+
+
+@kernel
+def _fit(
+    out: ndarray, counts: ndarray, memory: ndarray, shape: ndarray, log_n: ndarray, win: int, slopes: bool,
+    first: int, step: int,
+) -> None:  # fmt: skip
+    """Fill a row of ``out`` for each filter, with the fewest sections that pass. Its count stays 0 if none do."""
+    env, z, targets = np.empty(len(log_n)), np.ones(POINTS, np.complex128), np.empty((3, POINTS), np.complex128)
+    poles, weights = np.empty(MOST), np.empty((3, MOST))
+    for c in range(first, len(out), step):
+        order, decay, omega = shape[0, c], shape[1, c], shape[2, c]
+        memory[c], peak = envelope(env, order, decay, log_n, DEPTH)
+        if not math.isfinite(peak + omega):
+            continue
+        angle = min(0.25 * decay / math.sqrt(order), 0.05)
+        ratio = (math.pi / angle) ** (1 / (POINTS - 2))
+        for p in range(1, POINTS):
+            z[p], angle = complex(math.cos(angle), -math.sin(angle)), angle * ratio
+        _responses(targets, z, env, log_n, memory[c], decay / order)
+        share = min(max((win * decay / WIDE_WINDOW) ** 2 / order, MIN_SHARE), 1.0)
+        for count in COUNTS:
+            exact = count == COUNTS[0]
+            if count < order - 1e-3 or (exact and (slopes or abs(order - round(order)) > 1e-5)):
+                continue
+            _place_poles(poles[:count], order, decay)
+            error, slope_error = _solve(weights, poles[:count], z, targets)
+            log_gain = 0.0
+            for k in range(count):
+                log_gain -= math.log(1 - poles[k])
+            # The slopes are judged even when unused, so that training and inference run the very same filter.
+            worst = max(25.0, 1 / share) * error if exact else max(error / share, SLOPE_WEIGHT * slope_error)
+            if not (worst <= TOLERANCE and log_gain <= MAX_LOG_GAIN):
+                continue
+            counts[c], scale, row = count, math.exp(-log_gain / 2), out[c]
+            for k in range(count):
+                row[POLES + k] = poles[k]
+                for which in range(3):
+                    row[WEIGHTS + which * MOST + k] = weights[which, k] * math.exp(peak) / scale
+            row[TURN], row[TURN + 1] = math.cos(omega * CHUNK), math.sin(omega * CHUNK)
+            row[SCALE], row[SCALE + 1] = scale, 1 / scale
+            wave, turn = complex(scale), complex(math.cos(omega), -math.sin(omega))
+            for j in range(CHUNK):
+                row[WAVE + 2 * j], row[WAVE + 2 * j + 1], wave = wave.real, wave.imag, wave * turn
+            break
+
+
+@functools.lru_cache(maxsize=8)
+def design(shape: bytes, size: int, win: int, slopes: bool) -> Design:
+    """The design for float64 rows of order, decay and omega. A frozen bank, a stream and backward all reuse it."""
+    rows = np.frombuffer(shape).reshape(3, -1)
+    filters, log_n = rows.shape[1], logs(size)
+    found = np.zeros((filters + 1, ROWS), np.float32)  # The last row, all zeros, fills the empty lanes.
+    counts, memory = np.zeros(filters + 1, np.int64), np.zeros(filters + 1, np.int64)
+    threads = len(shares(filters))
+    run(lambda first: _fit(found[:-1], counts, memory, rows, log_n, win, slopes, first, threads), range(threads))
+    # Like goes with like. A filter among longer cascades has zero weights on the sections that it does not need.
+    ranked = np.lexsort((memory[:-1], counts[:-1]))[::-1]
+    fitted = ranked[counts[ranked] > 0]
+    members = np.concatenate([fitted, np.full(-len(fitted) % LANES, -1)]).reshape(-1, LANES)
+    coefficients = aligned(len(members), ROWS, LANES)
+    coefficients[:] = found[members].transpose(0, 2, 1)
+    kinds: dict[tuple[int, ...], list[int]] = {}
+    for group, sections in enumerate(counts[members].max(1).tolist()):
+        kinds.setdefault((0,) * sections, []).append(group)
+    return Design(coefficients, members, kinds, memory[members].max(1), np.flatnonzero(counts[:-1] == 0))

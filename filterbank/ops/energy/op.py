@@ -1,0 +1,122 @@
+"""Frame energies as ``torch.library`` operations: one for inference, and one that keeps what backward needs.
+
+``packed`` is :class:`Filters` with the norm folded in, and ``framing`` lists the fields of a :class:`Framing`.
+"""
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from ...backends import modes
+from ...core.filters import Filters, Recipe, pack, unpack
+from . import fft
+from .framing import Framing, Slopes
+
+
+class Backend(Protocol):
+    def supports(self, x: Tensor, recipe: Recipe, framing: Framing) -> bool:
+        """Can it take this call?"""
+
+    def energy(self, x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> tuple[Tensor, Tensor]:
+        """``(B, C, count)`` energies, and a stack of their slopes: in order, decay and omega, as far as asked."""
+
+    def input_gradient(self, grad: Tensor, x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> Tensor:
+        """The gradient of ``x``, after a forward pass that carried these slopes."""
+
+
+def load(name: str) -> Backend:
+    """A back end's module, imported on first use."""
+    if name == "cpu":
+        from . import cpu
+
+        return cpu
+    if name == "triton":
+        from . import triton
+
+        return triton
+    if name == "fft":
+        return fft
+    raise ValueError(f"{__package__} has no back end named {name!r}")
+
+
+def _energy(x: Tensor, packed: Tensor, framing: list[int], backend: str) -> Tensor:
+    return load(backend).energy(x, packed, Framing(*framing), Slopes())[0]
+
+
+def _energy_fake(x: Tensor, packed: Tensor, framing: list[int], backend: str) -> Tensor:
+    return x.new_empty(x.size(0), packed.size(1), Framing(*framing).count)
+
+
+energy = modes.unrecorded_op("energy", _energy, _energy_fake)
+
+
+@torch.library.custom_op("filterbank::energy_train", mutates_args=())
+def energy_train(
+    x: Tensor, packed: Tensor, framing: list[int], by_order: bool, by_shape: bool, backend: str
+) -> tuple[Tensor, Tensor]:
+    return load(backend).energy(x, packed, Framing(*framing), Slopes(by_order, by_shape))
+
+
+@energy_train.register_fake
+def _(
+    x: Tensor, packed: Tensor, framing: list[int], by_order: bool, by_shape: bool, backend: str
+) -> tuple[Tensor, Tensor]:
+    out = _energy_fake(x, packed, framing, backend)
+    return out, x.new_empty(Slopes(by_order, by_shape).planes, *out.shape)
+
+
+@torch.library.custom_op("filterbank::energy_input_backward", mutates_args=())
+def input_backward(
+    grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], by_order: bool, by_shape: bool, backend: str
+) -> Tensor:
+    with modes.full_precision(x):
+        return load(backend).input_gradient(grad, x, packed, Framing(*framing), Slopes(by_order, by_shape))
+
+
+@input_backward.register_fake
+def _(
+    grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], by_order: bool, by_shape: bool, backend: str
+) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    x, packed, ctx.framing, by_order, by_shape, ctx.backend = inputs
+    ctx.slopes = Slopes(by_order, by_shape)
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(x, packed, *(output if packed.requires_grad else ()))
+
+
+def _filter_gradients(grad: Tensor, packed: Tensor, out: Tensor, planes: Tensor, slopes: Slopes) -> Tensor:
+    """What was not asked for stays zero, and so does the phase, which energy does not see."""
+    along, found = ((grad * part).sum((-3, -1)).to(packed.dtype) for part in (out, planes))
+    amplitude, zero = unpack(packed).amplitude, torch.zeros_like(along)
+    return pack(
+        Filters(
+            amplitude=torch.where(amplitude == 0, 0.0, 2 * along / torch.where(amplitude == 0, 1.0, amplitude)),
+            order=found[0] if slopes.order else zero,
+            decay=found[-2] if slopes.shape else zero,
+            omega=found[-1] if slopes.shape else zero,
+            phase=zero,
+        )
+    )
+
+
+def _backward(ctx: Any, grad: Tensor | None, _: Tensor | None) -> tuple[Tensor | None, ...]:
+    x, packed, *kept = ctx.saved_tensors
+    wanted = ctx.needs_input_grad[:2]
+    grads: list[Tensor | None] = [None, None]
+    if grad is not None and torch.is_grad_enabled():
+        framing = Framing(*ctx.framing)
+        grads = modes.differentiable_grads(lambda a, b: fft.differentiable(a, b, framing), (x, packed), wanted, grad)
+    elif grad is not None:
+        if wanted[0]:
+            grads[0] = input_backward(grad, x, packed, ctx.framing, *ctx.slopes, ctx.backend)
+        if wanted[1]:
+            grads[1] = _filter_gradients(grad, packed, kept[0], kept[1], ctx.slopes)
+    return *grads, None, None, None, None
+
+
+energy_train.register_autograd(_backward, setup_context=_keep)

@@ -1,0 +1,153 @@
+"""The compiled PCEN scan and its backward, with float32 logarithms and exponentials that vectorise."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import float32, int32, ndarray
+from torch import Tensor
+
+from ...backends.cpu.runtime import array, empty, inline, kernel, run, shares
+
+_ONE, _TWO, _LN2 = float32(1), float32(2), float32(math.log(2))
+_ATANH = tuple(float32(2 / power) for power in (9, 7, 5, 3, 1))
+_EXPM1 = tuple(float32(1 / math.factorial(power)) for power in range(7, 0, -1))
+_ROOT_HALF = int(float32(math.sqrt(0.5)).view(int32))
+
+
+@inline
+def _log(x: float32, less_one: float32) -> float32:
+    """``log(x)``, given also ``x - 1``, which is used near 1."""
+    bits = float32(x).view(int32)
+    power = int32(int32(bits - _ROOT_HALF) >> 23)
+    rest = less_one if power == 0 else int32(bits - int32(power << 23)).view(float32) - _ONE
+    ratio, series = rest / (_TWO + rest), float32(0)
+    for coefficient in _ATANH:
+        series = series * (ratio * ratio) + coefficient
+    return float32(power) * _LN2 + series * ratio if x > 0 else float32(np.nan)
+
+
+@inline
+def _exp(x: float32) -> tuple[float32, float32]:
+    """``exp(x)`` and ``exp(x) - 1``."""
+    power = np.rint(min(max(x * (_ONE / _LN2), float32(-126)), float32(127)))
+    rest, series = x - power * _LN2, float32(0)
+    for coefficient in _EXPM1:
+        series = (series + coefficient) * rest
+    scale = int32(int32(int32(power) + 127) << 23).view(float32)
+    value = scale * series + scale
+    return value, series if power == 0 else value - _ONE
+
+
+@kernel
+def _weights(inverse: ndarray, slope: ndarray, keep: float, seen: int) -> None:
+    """1 / the sum of the smoother's weights at each frame, and the slope of that sum's logarithm in ``keep``."""
+    weight, change = (1 - keep**seen) / (1 - keep), 0.0
+    for t in range(len(inverse)):
+        weight, change = keep * weight + 1, keep * change + weight
+        inverse[t], slope[t] = 1 / weight, change / weight
+
+
+@inline
+def _scan(totals: ndarray, energy: ndarray, keep: float, total: float) -> float:
+    for t in range(len(energy)):
+        total = keep * total + energy[t]
+        totals[t] = total
+    return total
+
+
+@kernel
+def _normalise(
+    out: ndarray, carry: ndarray, energy: ndarray, values: ndarray, eps: float, seen: int, first: int, last: int
+) -> None:
+    frames = energy.shape[2]
+    totals, inverse, slope = np.empty(frames, float32), np.empty(frames, float32), np.empty(frames, float32)
+    for c in range(first, last):
+        keep, alpha, delta, root = np.float64(_ONE - values[0, c]), values[1, c], values[2, c], values[3, c]
+        _weights(inverse, slope, keep, seen)
+        offset = delta**root
+        for item in range(len(energy)):
+            row, target = energy[item, c], out[item, c]
+            carry[item, c] = _scan(totals, row, keep, np.float64(carry[item, c]))
+            for t in range(frames):
+                level = eps + totals[t] * inverse[t]
+                ratio = row[t] * _exp(-alpha * _log(level, level - _ONE))[0] / delta
+                target[t] = offset * _exp(root * _log(_ONE + ratio, ratio))[1]
+
+
+@kernel
+def _gradients(
+    grad_energy: ndarray, grad_values: ndarray, grad: ndarray, energy: ndarray, values: ndarray, eps: float, first: int,
+    last: int,
+) -> None:  # fmt: skip
+    frames = energy.shape[2]
+    totals, inverse, slope = np.empty(frames, float32), np.empty(frames, float32), np.empty(frames, float32)
+    direct, smoothed = np.empty(frames, float32), np.empty(frames, float32)
+    by_alpha, by_delta, by_root = np.empty(frames, float32), np.empty(frames, float32), np.empty(frames, float32)
+    for c in range(first, last):
+        keep, alpha, delta, root = np.float64(_ONE - values[0, c]), values[1, c], values[2, c], values[3, c]
+        _weights(inverse, slope, keep, 0)
+        offset, log_delta = delta**root, np.log(delta)
+        for item in range(len(energy)):
+            row, g = energy[item, c], grad[item, c]
+            _scan(totals, row, keep, 0.0)
+            for t in range(frames):
+                level = eps + totals[t] * inverse[t]
+                log_level = _log(level, level - _ONE)
+                gain = _exp(-alpha * log_level)[0] / delta
+                ratio = row[t] * gain
+                log_sum = _log(_ONE + ratio, ratio)
+                power, rise = _exp(root * log_sum)
+                by_ratio = g[t] * offset * root * power / (_ONE + ratio)
+                direct[t], smoothed[t] = by_ratio * gain, -alpha * by_ratio * ratio * inverse[t] / level
+                by_alpha[t] = -by_ratio * ratio * log_level
+                by_delta[t] = (g[t] * offset * root * rise - by_ratio * ratio) / delta
+                by_root[t] = g[t] * offset * (log_delta * rise + log_sum * power)
+            later = by_keep = 0.0
+            for t in range(frames - 1, -1, -1):
+                by_keep += (later - np.float64(smoothed[t]) * slope[t]) * totals[t]
+                later = keep * later + smoothed[t]
+                direct[t] += later
+            if len(grad_energy):
+                for t in range(frames):
+                    grad_energy[item, c, t] = direct[t]
+            if len(grad_values):
+                grad_values[0, c] -= by_keep
+                grad_values[1, c] += _sum(by_alpha)
+                grad_values[2, c] += _sum(by_delta)
+                grad_values[3, c] += _sum(by_root)
+
+
+@inline
+def _sum(values: ndarray) -> float:
+    total = 0.0
+    for index in range(len(values)):
+        total += values[index]
+    return total
+
+
+def supports(energy: Tensor) -> bool:
+    return energy.dtype == torch.float32
+
+
+def normalise(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int) -> tuple[Tensor, Tensor]:
+    out = empty(energy.shape)
+    last = np.zeros(out.shape[:2], float32) if carry is None else array(carry).copy()
+    shared = {"energy": array(energy), "values": array(values), "eps": float32(eps), "seen": seen}
+    run(lambda part: _normalise(out, last, **shared, first=part.start, last=part.stop), shares(energy.size(1)))
+    return torch.from_numpy(out), torch.from_numpy(last)
+
+
+def gradients(
+    grad: Tensor, energy: Tensor, values: Tensor, eps: float, *, for_energy: bool, for_values: bool
+) -> tuple[Tensor, Tensor]:
+    by_energy = energy.new_empty(energy.shape if for_energy else (0, 0, 0))
+    by_values = np.zeros((4 * for_values, values.size(1)))
+    shared: dict[str, Any] = {"grad_energy": by_energy.numpy(), "grad_values": by_values, "grad": array(grad)}
+    shared |= {"energy": array(energy), "values": array(values), "eps": float32(eps)}
+    run(lambda part: _gradients(**shared, first=part.start, last=part.stop), shares(energy.size(1)))
+    return (
+        by_energy if for_energy else energy.new_empty(0),
+        torch.from_numpy(by_values).float() if for_values else values.new_empty(0),
+    )

@@ -1,0 +1,17 @@
+"""When a pursuit stops."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Goal(NamedTuple):
+    """Item ``i`` takes ``counts[i]`` events, or fewer if it reaches ``snr_db``. ``refit`` ends in least squares."""
+
+    counts: Sequence[int]
+    refit: bool = False
+    snr_db: float | None = None
+
+    @property
+    def error_share(self) -> float:
+        """The share of an item's energy that may be left."""
+        return 0.0 if self.snr_db is None else 10 ** (-min(max(self.snr_db, 0.0), 300.0) / 10)

@@ -1,0 +1,31 @@
+"""Events to audio: each event adds its filter's taps, scaled, at its time. The events are ``(B, N)``."""
+
+import torch
+from torch import Tensor
+
+from ...backends import choice, modes
+from ...backends.choice import Engine
+from ...core.events import Events
+from .. import convolve
+from . import op, reference
+
+# The engine is a convolution's. Events are scattered under all of them but "masked".
+ENGINES = dict.fromkeys(convolve.ENGINES, Engine(("cpu",)))
+
+
+def render(events: Events, taps: Tensor, length: int, engine: str, mask: Tensor | None = None) -> Tensor:
+    """``(B, length)`` audio. "masked" needs its ``mask``."""
+    if not torch.jit.is_scripting() and not modes.portable():
+        return _eager(events, taps, length, engine, mask)
+    return reference.render(events, taps, length)
+
+
+def _eager(events: Events, taps: Tensor, length: int, engine: str, mask: Tensor | None) -> Tensor:
+    backend, (filters, width) = choice.choose(ENGINES, engine, op.load, taps), taps.shape
+    if engine != "masked":
+        if backend != "reference" and not modes.transformed():
+            return op.scatter(events.time, events.channel, events.amplitude, taps, length, backend)
+        if 2 * events.time.size(1) * width <= filters * (length + width):  # There the two need about the same memory.
+            return reference.render(events, taps, length)
+    dense, span = reference.impulses(events, filters, width, length), convolve.Span(width - 1, length, True)
+    return convolve.convolve(dense, taps, span, "masked" if engine == "masked" else "auto", mask)[:, 0]

@@ -1,0 +1,77 @@
+"""The scatter as ``torch.library`` operations."""
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from ...backends import modes
+from ...core.events import Events
+from . import reference
+
+
+class Backend(Protocol):
+    def supports(self, taps: Tensor) -> bool:
+        """Can it take this call?"""
+
+    def render(self, events: Events, taps: Tensor, length: int) -> Tensor:
+        """As the reference."""
+
+    def gradients(
+        self, grad: Tensor, events: Events, taps: Tensor, *, for_amplitude: bool, for_taps: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Those of the amplitudes and of the taps. One that is not asked for is empty."""
+
+
+def load(name: str) -> Backend:
+    """A back end's module, imported on first use."""
+    if name == "cpu":
+        from . import cpu
+
+        return cpu
+    raise ValueError(f"{__package__} has no back end named {name!r}")
+
+
+@torch.library.custom_op("filterbank::scatter", mutates_args=())
+def scatter(time: Tensor, channel: Tensor, amplitude: Tensor, taps: Tensor, length: int, backend: str) -> Tensor:
+    return load(backend).render(Events(time, channel, amplitude), taps, length)
+
+
+@scatter.register_fake
+def _(time: Tensor, channel: Tensor, amplitude: Tensor, taps: Tensor, length: int, backend: str) -> Tensor:
+    return taps.new_empty(time.size(0), length)
+
+
+@torch.library.custom_op("filterbank::scatter_backward", mutates_args=())
+def scatter_backward(
+    grad: Tensor, events: list[Tensor], taps: Tensor, for_amplitude: bool, for_taps: bool, backend: str
+) -> tuple[Tensor, Tensor]:
+    return load(backend).gradients(grad, Events(*events), taps, for_amplitude=for_amplitude, for_taps=for_taps)
+
+
+@scatter_backward.register_fake
+def _(
+    grad: Tensor, events: list[Tensor], taps: Tensor, for_amplitude: bool, for_taps: bool, backend: str
+) -> tuple[Tensor, Tensor]:
+    return taps.new_empty(events[0].shape if for_amplitude else (0,)), taps.new_empty(taps.shape if for_taps else (0,))
+
+
+def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    *tensors, _, ctx.backend = inputs
+    ctx.save_for_backward(*tensors)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    time, channel, amplitude, taps = ctx.saved_tensors
+    wanted = ctx.needs_input_grad[2:4]
+    if torch.is_grad_enabled():
+        grads = modes.differentiable_grads(
+            lambda a, h: reference.render(Events(time, channel, a), h, grad.size(1)), (amplitude, taps), wanted, grad
+        )
+    else:
+        found = scatter_backward(grad, [time, channel, amplitude], taps, *wanted, ctx.backend)
+        grads = modes.only_wanted(found, wanted)
+    return None, None, *grads, None, None
+
+
+scatter.register_autograd(_backward, setup_context=_keep)

@@ -1,0 +1,48 @@
+"""A recipe's taps, and its norms."""
+
+import torch
+from torch import Tensor
+
+from ...backends import choice, modes
+from ...backends.choice import Engine
+from ...core.filters import Recipe, pack
+from . import op, reference
+
+ENGINES = {
+    "auto": Engine(("triton", "cpu")),
+    "cpu": Engine(("cpu",)),
+    "triton": Engine(("triton",)),
+    "reference": Engine(()),
+}
+
+
+def taps(recipe: Recipe, dtype: torch.dtype, analytic: bool, engine: str) -> Tensor:
+    """``(C, K)`` taps of the real type ``dtype``; if ``analytic``, of the complex type that goes with it."""
+    if not torch.jit.is_scripting():
+        backend = _choose(recipe, engine)
+        if backend != "reference":
+            packed = pack(normalised(recipe, engine).filters)
+            return _joined(op.taps(packed, recipe.size, analytic, dtype, backend), analytic)
+    return _joined(reference.parts(recipe, analytic).to(dtype), analytic)
+
+
+def normalised(recipe: Recipe, engine: str) -> Recipe:
+    """The recipe for the same taps with ``Z`` folded into the amplitudes, so that its norm is "none"."""
+    if recipe.norm == "none":
+        return recipe
+    if (backend := _choose(recipe, engine)) == "reference":
+        log_norm = reference.log_norm(recipe)
+    else:
+        log_norm = op.log_norm(pack(recipe.filters), recipe.size, recipe.norm, backend)[0]
+    amplitude = recipe.filters.amplitude * (-log_norm).exp()
+    return Recipe(recipe.filters._replace(amplitude=amplitude), recipe.size, "none")
+
+
+def _choose(recipe: Recipe, engine: str) -> str:
+    if modes.portable() or modes.transformed():
+        return "reference"
+    return choice.choose(ENGINES, engine, op.load, recipe.filters.order, recipe)
+
+
+def _joined(parts: Tensor, analytic: bool) -> Tensor:
+    return torch.complex(parts[0], parts[1]) if analytic else parts.squeeze(0)

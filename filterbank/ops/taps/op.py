@@ -1,0 +1,105 @@
+"""Taps and norms as ``torch.library`` operations, on packed :class:`Filters`."""
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from ...backends import modes
+from ...core.filters import Recipe, unpack
+from . import reference
+
+
+class Backend(Protocol):
+    def supports(self, x: Tensor, recipe: Recipe) -> bool:
+        """Can it make these taps, on the device and in the dtype of ``x``?"""
+
+    def log_norm(self, packed: Tensor, size: int, norm: str) -> tuple[Tensor, Tensor]:
+        """``log Z``, and its slopes, packed like the filters."""
+
+    def taps(self, packed: Tensor, size: int, analytic: bool, dtype: torch.dtype) -> Tensor:
+        """As ``reference.parts``, with ``Z = 1``."""
+
+    def gradients(self, grad: Tensor, packed: Tensor) -> Tensor:
+        """The packed filters' gradient, from that of the taps."""
+
+
+def load(name: str) -> Backend:
+    """A back end's module, imported on first use."""
+    if name == "cpu":
+        from . import cpu
+
+        return cpu
+    if name == "triton":
+        from . import triton
+
+        return triton
+    raise ValueError(f"{__package__} has no back end named {name!r}")
+
+
+@torch.library.custom_op("filterbank::log_norm", mutates_args=())
+def log_norm(packed: Tensor, size: int, norm: str, backend: str) -> tuple[Tensor, Tensor]:
+    return load(backend).log_norm(packed, size, norm)
+
+
+@log_norm.register_fake
+def _(packed: Tensor, size: int, norm: str, backend: str) -> tuple[Tensor, Tensor]:
+    return packed.new_empty(packed.size(1)), packed.new_empty(packed.shape)
+
+
+def _keep_slopes(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    packed, ctx.size, ctx.norm, _ = inputs
+    ctx.mark_non_differentiable(output[1])
+    ctx.save_for_backward(packed, output[1])
+
+
+def _norm_backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    packed, slopes = ctx.saved_tensors
+    if not torch.is_grad_enabled():
+        return grad * slopes, None, None, None
+    grads = modes.differentiable_grads(
+        lambda rows: reference.log_norm(Recipe(unpack(rows), ctx.size, ctx.norm)), [packed], [True], grad
+    )
+    return *grads, None, None, None
+
+
+log_norm.register_autograd(_norm_backward, setup_context=_keep_slopes)
+
+
+@torch.library.custom_op("filterbank::taps", mutates_args=())
+def taps(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype, backend: str) -> Tensor:
+    return load(backend).taps(packed, size, analytic, dtype)
+
+
+@taps.register_fake
+def _(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype, backend: str) -> Tensor:
+    return packed.new_empty(1 + analytic, packed.size(1), size, dtype=dtype)
+
+
+@torch.library.custom_op("filterbank::taps_backward", mutates_args=())
+def taps_backward(grad: Tensor, packed: Tensor, backend: str) -> Tensor:
+    return load(backend).gradients(grad, packed)
+
+
+@taps_backward.register_fake
+def _(grad: Tensor, packed: Tensor, backend: str) -> Tensor:
+    return packed.new_empty(packed.shape)
+
+
+def _keep_filters(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.backend = inputs[-1]
+    ctx.save_for_backward(inputs[0])
+
+
+def _taps_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    if not torch.is_grad_enabled():
+        return taps_backward(grad, *ctx.saved_tensors, ctx.backend), None, None, None, None
+
+    def plain(packed: Tensor) -> Tensor:
+        return reference.parts(Recipe(unpack(packed), grad.size(2), "none"), len(grad) == 2).to(grad.dtype)
+
+    grads = modes.differentiable_grads(plain, ctx.saved_tensors, [True], grad)
+    return *grads, None, None, None, None
+
+
+taps.register_autograd(_taps_backward, setup_context=_keep_filters)

@@ -1,0 +1,108 @@
+"""How a checkpoint's settings and a bank file lie under the user's own configs and flags."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from ..bank import Gammatone
+from ..core.files import read_text
+from .checkpoints import read_checkpoint
+from .task import BankTask
+
+# Besides what the task declares, a checkpoint's optimiser state fixes these, whatever the flags say.
+_IN_TRAINING = ("optimizer", "lr_scheduler", "seed_everything")
+
+
+def clean_configs(args: list[str]) -> list[str]:
+    """Put each config file's content in its place, so that any text encoding works and faults name the file."""
+    words = [part for word in args for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
+    for place, word in enumerate(words[:-1]):
+        if word in ("-c", "--config") and not words[place + 1].lstrip().startswith("{"):
+            path = words[place + 1]
+            text = read_text(path, 2**24)
+            try:
+                node = yaml.compose(text, yaml.SafeLoader)
+            except yaml.YAMLError as error:
+                raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+            if not isinstance(node, yaml.MappingNode):
+                raise ValueError(f"{path} must hold settings as `key: value` lines")
+            _refuse_repeats(node, path)
+            words[place + 1] = text + "\n"
+    return words
+
+
+def starting_point(words: list[str]) -> tuple[str | None, str | None]:
+    """The checkpoint and the bank file that flags or cleaned configs name. The other flags may make no sense yet."""
+    found: dict[str, Any] = {}
+    pairs = itertools.pairwise(p for word in words for p in (word.split("=", 1) if word.startswith("--") else [word]))
+    for flag, value in pairs:
+        if flag in ("-c", "--config"):
+            with contextlib.suppress(yaml.YAMLError):  # The parser will name the fault.
+                found |= yaml.safe_load(value)
+        elif flag in ("--ckpt_path", "--bank"):
+            found[flag[2:]] = None if value == "null" else value
+    checkpoint, bank = (str(found[key]) if found.get(key) else None for key in ("ckpt_path", "bank"))
+    if checkpoint and bank:
+        raise ValueError("--ckpt_path and --bank both give the bank; pass one of them")
+    return checkpoint, bank
+
+
+def _refuse_repeats(node: yaml.Node, path: str, depth: int = 0) -> None:
+    if isinstance(node, yaml.MappingNode) and depth < 20:
+        seen = set()
+        for key, value in node.value:
+            if str(key.value) in seen:
+                raise ValueError(f"{path}, line {key.start_mark.line + 1}: {key.value} is set twice; keep one")
+            seen.add(str(key.value))
+            _refuse_repeats(value, path, depth + 1)
+
+
+def from_bank(path: str) -> dict[str, Any]:
+    """The task settings that start from a bank file. What trains is the task's choice, not the file's."""
+    settings = Gammatone.load(path).settings()
+    del settings["trainable"]
+    return {"model": {"init_args": settings}}
+
+
+def from_checkpoint(path: str, command: str) -> dict[str, Any]:
+    """The settings that a checkpoint was made with, as far as this command should inherit them."""
+    if os.path.isfile(last := os.path.join(path, "checkpoints", "last.ckpt")):
+        raise IsADirectoryError(f"{path} is a run's folder; pass {last}, or best.ckpt beside it")
+    checkpoint = read_checkpoint(path)
+    stored = checkpoint.get("callbacks", {}).get("Run", {}).get("config")
+    if not stored:  # Made from Python, by a Trainer of the user's own.
+        task = checkpoint["filterbank"]["task"]
+        return {"model": {"class_path": task, "init_args": dict(checkpoint["hyper_parameters"])}}
+    config = yaml.safe_load(stored)
+    if command == "fit":
+        return config
+    root = {key: value for key, value in config["trainer"].items() if key == "default_root_dir"}
+    return {"model": config["model"], "data": config["data"], "trainer": root}
+
+
+def _flat(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(config, dict) and config:
+        for key, value in config.items():
+            yield from _flat(value, f"{prefix}{key}.")
+    else:
+        yield prefix.rstrip("."), config
+
+
+def refuse_overridden(stored: dict[str, Any], final: dict[str, Any], task: type[BankTask], command: str) -> None:
+    """Refuse a setting that loading the checkpoint would silently undo."""
+    fixed = ["model.class_path", *(f"model.init_args.{name}" for name in task.fixed_by_weights)]
+    if command == "fit" and "optimizer" in stored:
+        fixed += [*_IN_TRAINING, *(f"model.init_args.{name}" for name in task.fixed_by_training)]
+    old = dict(_flat(stored))
+    for key, value in _flat(final):
+        inside = [name for name in fixed if key == name or key.startswith(name + ".")]
+        if inside and (key in old or old.get(inside[0], 0) is None) and value != old.get(key):
+            flag = key.replace(".init_args", "").removesuffix(".class_path")
+            raise ValueError(
+                f"--{flag} is {value!r:.60}, but the checkpoint was made with {old.get(key)!r:.60} and would override "
+                "it; leave it out, or start a new run from that run's bank with --bank bank.json"
+            )

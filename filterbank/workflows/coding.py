@@ -1,0 +1,83 @@
+"""Audio files to event files, and back."""
+
+import warnings
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from .. import losses
+from ..algorithms.pursuit import pursue_long
+from ..bank import Gammatone
+from ..core import checks, limits
+from ..core.events import Events
+from ..core.files import refuse_overwrite
+from ..io import events as event_files
+from ..io.audio import load_audio, save_audio
+from ..layers.synthesis import Synthesis
+
+
+@torch.no_grad()
+def encode(
+    source: str,
+    out: Path,
+    *,
+    bank: Gammatone | None,
+    sample_rate: int | None = None,
+    events_per_second: float | None = None,
+    snr_db: float | None = None,
+    refit: bool,
+    overwrite: bool,
+) -> str:
+    """Code a recording by matching pursuit. A bank that was given is copied beside the events."""
+    event_files.check_suffix(out)
+    copy = out.with_name(out.name + ".bank.json")
+    for path in (out, copy) if bank else (out,):
+        refuse_overwrite(path, overwrite)
+    per_second = events_per_second
+    if per_second is not None or snr_db is None:
+        per_second = checks.number("--events_per_second", 1000 if per_second is None else per_second, 0)
+    audio, rate = load_audio(source, bank.sample_rate if bank else sample_rate)
+    limits.enforce("the number of events", round((per_second or 0) * len(audio) / rate), limits.EVENTS, "ask for fewer")
+    used = bank or Gammatone(rate)
+    with tqdm(total=len(audio), desc="Encoding", unit=" samples", unit_scale=True, delay=1, leave=False) as bar:
+        events = pursue_long(used, audio, per_second, refit=refit, snr_db=snr_db, progress=bar.update)
+    events = Events(*(part[events.time.argsort(stable=True)] for part in events))
+    if bank:
+        bank.save(copy)
+    event_files.write_events(out, events, rate, len(audio), copy.name if bank else None)
+    snr = losses.snr(Synthesis(used)(events, length=len(audio)), audio)
+    return f"Wrote {len(events.time):,} events to {out}, at an SNR of {snr:.2f} dB."
+
+
+@torch.no_grad()
+def render(source: str, out: Path, *, bank: Gammatone | None, sample_rate: int | None = None, overwrite: bool) -> str:
+    """Synthesise an event file: with the bank given, or the one that it names, or the default one."""
+    refuse_overwrite(out, overwrite)
+    file = event_files.read_events(source)
+    if bank is not None and file.sample_rate not in (None, bank.sample_rate):
+        warnings.warn(
+            f"{source} was made at {file.sample_rate} Hz and --bank runs at {bank.sample_rate} Hz, "
+            "so it is not the events' own bank; leave out --bank to use that",
+            stacklevel=2,
+        )
+    if bank is None and file.bank:
+        beside = Path(source).with_name(Path(file.bank).name)
+        if not beside.is_file():
+            raise FileNotFoundError(f"{source} was made with the bank {beside}, which is missing; pass --bank")
+        if sample_rate is not None:
+            raise ValueError(f"{beside}, the events' bank, already sets --sample_rate; leave it out")
+        bank = Gammatone.load(beside)
+    bank = bank or Gammatone((file.sample_rate or 16000) if sample_rate is None else sample_rate)
+    rate = bank.sample_rate
+    events = file.at(rate)
+    length = None if file.length is None else round(file.length * rate / (file.sample_rate or rate))
+    event_files.check_fit(source, events, bank.n_filters, length, rate)
+    if length is None:
+        length = max([0, *events.time[-1:].tolist()]) + bank.kernel_size
+    limits.enforce(f"the length of {source} in samples", length, limits.RENDER_SAMPLES, "its times must be in seconds")
+    audio = Synthesis(bank)(events, length=length)
+    save_audio(out, audio, rate)
+    peak = float(audio.abs().max()) if length else 0.0
+    over = f" It peaks at {peak:.3g}, which the file keeps and a player may clip." if peak > 1 else ""
+    return f"Wrote {length / rate:.2f} s at {rate} Hz to {out}.{over}"
