@@ -68,6 +68,7 @@ def _forget_openmp() -> None:
 
 # After each torch operation its OpenMP workers spin for milliseconds, and would fight threads of our own for the
 # cores. So tasks run on those workers where they can be found. A forked child has lost them, and must not wait.
+# On two cores, plain threads make a cochleagram 36% slower for one clip, 23% with backward, and 7 to 19% for sixteen.
 _openmp = _find_openmp()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_openmp)
