@@ -4,7 +4,7 @@ BIN = .venv/bin
 .PHONY: demo test quick lint bench gpu-check
 
 demo: .venv/base
-	$(BIN)/filterbank fit --data.path data/speech --trainer.max_epochs 3
+	$(BIN)/filterbank fit --data.path data/chirps --model.n_filters 8 --model.events_per_second 100
 
 test: lint
 	$(BIN)/python -m pytest -n 2

@@ -51,6 +51,24 @@ def clicks() -> None:
     filterbank.io.save_events(HERE / "events" / "synthetic-clicks.csv", events, RATE, length=3 * RATE)
 
 
+def chirps() -> None:
+    """Three insect-like singers, high and narrow, which a bank shaped for speech codes badly. None is a gammatone."""
+    (HERE / "chirps").mkdir(exist_ok=True)
+    random = torch.Generator().manual_seed(0)
+    for number in range(8):
+        audio = 0.001 * torch.randn(2 * RATE, generator=random)
+        for hz, pulse_seconds, per_second in ((2900, 0.05, 9), (4700, 0.02, 22), (6400, 0.006, 45)):
+            hz *= 1 + 0.004 * float(torch.randn((), generator=random))
+            size = round(pulse_seconds * RATE)
+            for beat in range(2 * per_second - 1):
+                jitter, level, phase = torch.rand(3, generator=random).tolist()
+                start = round((beat + 0.4 * jitter) * RATE / per_second)
+                wave = torch.sin(2 * torch.pi * (hz * torch.arange(size) / RATE + phase))
+                audio[start : start + size] += (0.1 + 0.15 * level) * torch.hann_window(size) * wave
+        soundfile.write(HERE / "chirps" / f"synthetic-{number}.flac", audio, RATE)
+
+
 if __name__ == "__main__":
     speech()
     clicks()
+    chirps()

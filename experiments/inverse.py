@@ -52,3 +52,44 @@ def identification_trial(seed: int) -> Trial:
     misses["phase"] = (misses["phase"] + math.pi) % (2 * math.pi) - math.pi
     scores = torch.cat([misses[name] / report.stderr[name] for name in QUANTITIES])
     return Trial(report.converged, float(losses.snr(clean, audio)) - report.snr_db, scores, seconds)
+
+
+SPIKE_GAINS, SPIKE_ORDERS = [300, -160, 120], [2, 3.5, 5]
+
+
+def spike_start(**settings: list[float]) -> Gammatone:
+    """Three envelopes at 1 kHz, as for a slow physiological signal. Gain and order are to be found."""
+    return Gammatone(1000, center_freq=[10, 20, 30], bandwidth=[8, 12, 16], carrier=False, norm="energy", **settings)
+
+
+def spike_train(seed: int, seconds: int = 60, latency: Tensor | None = None) -> tuple[Events, Tensor]:
+    """Fifteen spikes a second, and the float64 signal that the hidden bank makes of them."""
+    random, count, length = torch.Generator().manual_seed(seed), 15 * seconds, 1000 * seconds
+    events = Events(*(torch.randint(top, (count,), generator=random) for top in (length, 3)), torch.ones(count))
+    late = events if latency is None else events._replace(time=events.time + latency[events.channel])
+    return events, Synthesis(spike_start(gain=SPIKE_GAINS, order=SPIKE_ORDERS).double())(late, length=length).detach()
+
+
+class SpikeTrial(NamedTuple):
+    scores: Tensor  # each value's error over its standard error
+    worst: float  # relative error
+    latencies_right: bool
+    seconds: float
+
+
+def spike_trial(seed: int, pole: float) -> SpikeTrial:
+    """900 spikes with a baseline, latencies of up to 30 ms, and AR(1) noise 30 dB down with this pole."""
+    from scipy.signal import lfilter
+
+    random = torch.Generator().manual_seed(1000 + seed)
+    latency = torch.randint(31, (3,), generator=random)
+    events, signal = spike_train(seed, latency=latency)
+    noise = torch.from_numpy(lfilter([1], [1, -pole], torch.randn(len(signal), generator=random).numpy()))
+    signal = signal - 65 + noise * signal.std() / noise.std() * 10 ** (-30 / 20)
+    began = time.perf_counter()
+    found, report = identify(spike_start(), events, signal, baseline=True, max_latency=30)
+    truth = torch.tensor([*SPIKE_GAINS, *SPIKE_ORDERS])
+    misses = torch.cat([found.gain, found.order]).detach() - truth
+    scores = misses / torch.cat([report.stderr["gain"], report.stderr["order"]])
+    worst = float((misses / truth).abs().max())
+    return SpikeTrial(scores, worst, torch.equal(report.latency, latency), time.perf_counter() - began)

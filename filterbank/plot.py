@@ -77,6 +77,6 @@ def parameters(before: Gammatone, after: Gammatone, quantity: str = "order", ax:
     if quantity == "center_freq":
         y, label = y - y[0], "Centre shift (Hz)"
     elif quantity == "gain":
-        y, label = 20 * np.log10(np.abs(y) + 1e-6), "Gain (dB)"
+        y, label = 20 * np.log10(np.abs(y).clip(min=1e-30)), "Gain (dB)"
     pictures.moves(ax := new_axes(ax), x, y, label, after.sample_rate)
     return ax

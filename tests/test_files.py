@@ -246,9 +246,9 @@ class Trap:
 
 
 def test_newer_damaged_and_pickled_files_are_refused(tmp_path):
-    (tmp_path / "a.json").write_text((STORED / "bank-1.json").read_text().replace('version": 1', 'version": 2'))
-    np.savez(tmp_path / "a.npz", **dict(np.load(STORED / "events-1.npz")) | {"format_version": 2})
-    torch.save(read_checkpoint(STORED / "fit-1.ckpt") | {"filterbank": {"format_version": 2}}, tmp_path / "a.ckpt")
+    (tmp_path / "a.json").write_text((STORED / "bank-1.json").read_text().replace('version": 1', 'version": 9'))
+    np.savez(tmp_path / "a.npz", **dict(np.load(STORED / "events-1.npz")) | {"format_version": 9})
+    torch.save(read_checkpoint(STORED / "fit-1.ckpt") | {"filterbank": {"format_version": 9}}, tmp_path / "a.ckpt")
     np.savez(tmp_path / "b.npz", time=np.array([Trap()]), channel=[0])
     torch.save({"filterbank": Trap()}, tmp_path / "b.ckpt")
     whole = (STORED / "fit-1.ckpt").read_bytes()
@@ -258,7 +258,7 @@ def test_newer_damaged_and_pickled_files_are_refused(tmp_path):
     readers = {".json": Gammatone.load, ".npz": lambda path: load_events(path, 8000), ".ckpt": read_checkpoint}
     for path in tmp_path.iterdir():
         with pytest.raises(
-            ValueError, match=f"{path.name} " + ("has format version 2.*upgrade" if path.stem == "a" else ".*damaged")
+            ValueError, match=f"{path.name} " + ("has format version 9.*upgrade" if path.stem == "a" else ".*damaged")
         ):
             readers[path.suffix](path)
 

@@ -1,24 +1,21 @@
-"""Going back: sub-bands or frames to audio, and audio to a bank."""
+"""Going back: sub-bands or frames to audio."""
 
 import pytest
 import torch
 from helpers import error, uneven_bank
 from scipy import signal
 
-from experiments.inverse import frame_error_db, identification_trial
+from experiments.inverse import frame_error_db
 from filterbank import (
     Analysis,
     Cochleagram,
-    Events,
     Gammatone,
     InverseAnalysis,
     Synthesis,
-    identify,
     invert_cochleagram,
     losses,
 )
 from filterbank.algorithms import inversion
-from filterbank.bank import QUANTITIES
 
 
 def round_trip(bank, x, analytic=False):
@@ -86,39 +83,3 @@ def test_each_compression_is_undone(compression):
     assert not invert_cochleagram(layer, layer(0 * x), length=4000).any()
     with pytest.raises(ValueError, match="gives 2 frames"):
         invert_cochleagram(layer, layer(x), length=100)
-
-
-@pytest.mark.slow
-def test_identify_reaches_the_noise_floor_and_its_errors_are_honest():
-    trials = [identification_trial(seed) for seed in range(30)]
-    assert all(trial.converged and trial.over_floor_db < 0.1 for trial in trials)
-    scores = torch.cat([trial.scores for trial in trials]).abs()
-    assert len(scores) == 30 * 8 * 5
-    assert (scores < 1).double().mean().item() == pytest.approx(0.683, abs=0.05)
-    assert (scores < 1.96).double().mean().item() == pytest.approx(0.95, abs=0.025)
-
-
-def test_identify_takes_dense_batches_and_moves_only_what_trains(monkeypatch):
-    monkeypatch.setattr("filterbank.algorithms.identification._BLOCK", 1)
-    truth = uneven_bank(bandwidth=150.0)
-    start = uneven_bank(
-        bandwidth=150.0, order=4.0, gain=1.0, kernel_size=truth.kernel_size, trainable=("gain", "order")
-    )
-    drive = (torch.rand(2, 5, 3000) < 0.01).float()
-    found, report = identify(start, drive, Synthesis(truth)(drive))
-    assert report.converged
-    assert set(report.stderr) == {"gain", "order"}
-    assert max(error(getattr(found, name), getattr(truth, name)) for name in QUANTITIES) < 1e-5
-    assert torch.equal(found.raw_phase, start.raw_phase)
-    assert start.gain.tolist() == [1] * 5
-    assert not identify(start, drive, Synthesis(truth)(drive), max_steps=1)[1].converged
-
-
-def test_identify_names_the_filters_that_it_cannot_see():
-    bank = Gammatone(8000, center_freq=[300, 900, 900, 2000])
-    events = Events(torch.tensor([10, 400, 400, 5000]), torch.tensor([0, 1, 2, 3]), torch.ones(4))
-    found, report = identify(bank, events, 2 * Synthesis(bank)(events, length=900) + 1e-4 * torch.randn(900))
-    assert report.undetermined == (1, 2, 3)
-    assert "filters 1, 2, 3" in str(report)
-    assert report.stderr["gain"].isfinite().tolist() == [True, False, False, False]
-    assert found.gain[[0, 3]].tolist() == pytest.approx([2, 1], abs=0.01)

@@ -3,6 +3,7 @@
 import base64
 import doctest
 import io
+import itertools
 import re
 from html.parser import HTMLParser
 
@@ -125,3 +126,26 @@ def test_the_manuals_own_task_trains_reports_resumes_and_predicts(tmp_path, corp
     assert "--model.noise is 0.5" in refusal(capsys, "fit", "--ckpt_path", last, "--model.noise", 0.5)
     made = fit(tmp_path, "--ckpt_path", last, command="predict") / "predictions"
     assert np.load(made / "take 0.wav.npy").shape == (1600,)
+
+
+def test_labels_keep_apart_and_events_stay_inside_their_axes():
+    bank, figure = Gammatone(44100, 16), Figure((7, 2.5))
+    left, right = figure.subplots(1, 2)
+    plot.frequency_responses(bank, left)
+    plot.events(bank, Events(torch.tensor([0, 90]), torch.tensor([0, 15]), torch.ones(2)), torch.randn(200), right)
+    figure.draw_without_rendering()
+    for labels in (left.get_xticklabels(), right.get_yticklabels()):
+        boxes = [label.get_window_extent() for label in labels]
+        assert len(boxes) > 3
+        assert not any(a.overlaps(b) for a, b in itertools.pairwise(boxes))
+    assert not right.child_axes
+    wave = right.lines[0].get_window_extent()
+    assert right.bbox.y0 < wave.y0 < wave.y1 < right.transData.transform((0, 60))[1]
+
+
+def test_a_rate_that_cannot_be_played_gets_no_player(tmp_path):
+    write_noise(tmp_path / "a.wav", 3, rate=1000)
+    run = fit(tmp_path, "--data.path", tmp_path / "a.wav", "--model.n_filters", 3, "--model.steps", 1)
+    page = Page((run / "report.html").read_text())
+    assert "audio" not in dict(page.tags)
+    assert {"Coding", "Control"} <= set(page.text)

@@ -33,7 +33,14 @@ def assert_same(got, want, tolerance=0.0):
     assert max(error(got[key].double(), want[key].double()) for key in want) <= tolerance
 
 
-def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus):
+@pytest.mark.parametrize(
+    ("method", "stops"),
+    [
+        ("gradient", [(signal.SIGKILL, 0, 0), (signal.SIGINT, 4, 0.03)]),
+        ("newton", [(signal.SIGTERM, 4, 0.01), (signal.SIGKILL, 8, 0)]),
+    ],
+)
+def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus, method, stops):
     plateau = (
         "--lr_scheduler",
         "ReduceLROnPlateau",
@@ -44,12 +51,19 @@ def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus):
         "--lr_scheduler.factor",
         0.9,
     )
-    flags = ["--data.path", corpus, *SMALL, *plateau, "--run.patience", "null", "--trainer.max_epochs", 24]
+    flags = [
+        "--data.path",
+        corpus,
+        *SMALL,
+        *(plateau if method == "gradient" else ["--model.steps", 90]),
+        "--run.patience",
+        "null",
+        "--trainer.max_epochs",
+        24,
+    ]
     want = state(fit(tmp_path / "unbroken", *flags))
     flags += ["--trainer.default_root_dir", tmp_path, "--trainer.accelerator", "cpu", "--data.num_workers", 1]
-    for number, (how, rows, delay) in enumerate(
-        [(signal.SIGKILL, 0, 0), (signal.SIGINT, 4, 0.03), (signal.SIGTERM, 7, 0.01), (signal.SIGKILL, 10, 0)], 1
-    ):
+    for number, (how, rows, delay) in enumerate(stops, 1):
         run = tmp_path / f"run-{number:03d}"
         with (tmp_path / "log").open("w") as log:
             process = subprocess.Popen(
@@ -105,6 +119,20 @@ class Meddler(Callback):
 
     def on_train_end(self, trainer, task):
         torch.save(task.state_dict(), Path(trainer.default_root_dir, f"rank-{trainer.global_rank}.pt"))
+
+
+@pytest.mark.parametrize("known", [False, True])
+def test_two_ranks_end_with_one_process_s_bank_by_newton(tmp_path, corpus, known):
+    flags = ["--model.n_filters", 4, "--model.f_min", 400, "--model.steps", 6, "--trainer.accelerator", "cpu"]
+    if known:
+        flags += ["--data", "SyntheticEvents", "--data.n_train", 13, "--data.hidden", '{"order": [3, 5, 2, 6]}']
+    else:
+        flags += ["--data.path", corpus, "--data.segment_seconds", 0.1]
+    alone = fit(tmp_path / "one", *flags, "--data.batch_size", 4)
+    flags += ["--data.batch_size", 2, "--trainer.devices", 2, "--trainer.strategy", "ddp"]
+    python("-m", "filterbank", "fit", *flags, "--trainer.default_root_dir", tmp_path, env=ENV, timeout=300)
+    assert_same(state(tmp_path / "run-001"), state(alone), 1e-4)
+    assert (state(alone)["bank.raw_bandwidth"] != Gammatone(8000, 4, f_min=400).raw_bandwidth).all()
 
 
 @pytest.mark.parametrize("task", ["fit", "classify"])

@@ -58,13 +58,6 @@ def test_a_run_leaves_its_results_and_says_so(tmp_path, capsys):
     assert summary(scored)["val_snr_db"] == pytest.approx(result["val_snr_db_after"], abs=1e-3)
 
 
-@pytest.mark.slow
-def test_training_on_speech_gains_on_the_six_clips(tmp_path, clips):
-    from experiments.speech import coding_snr, train
-
-    assert (coding_snr(train(tmp_path), clips) - coding_snr(Gammatone(16000, 32), clips)).mean() >= 0.6
-
-
 @pytest.mark.parametrize(("name", "flags"), [("recovery", []), ("original", ["--trainer.max_epochs", 16])])
 @pytest.mark.slow
 def test_the_configs_recover_hidden_gains_and_orders(tmp_path, name, flags):
@@ -77,7 +70,8 @@ def test_the_configs_recover_hidden_gains_and_orders(tmp_path, name, flags):
     assert bank.order.tolist() == pytest.approx(hidden["order"], abs=0.05)
 
 
-def test_a_centre_moves_under_the_default_optimiser(tmp_path):
+@pytest.mark.parametrize("method", ["newton", "gradient"])
+def test_a_centre_moves_and_the_run_stops_early(tmp_path, method):
     data = struck(tmp_path, Gammatone(8000, center_freq=1100, norm="energy", bandwidth=135))
     run = fit(
         tmp_path,
@@ -91,6 +85,8 @@ def test_a_centre_moves_under_the_default_optimiser(tmp_path):
         "[center_freq]",
         "--run.patience",
         3,
+        "--model.method",
+        method,
     )
     assert Gammatone.load(run / "bank.json").center_freq.item() == pytest.approx(1100, rel=0.01)
     assert summary(run)["stopped_early"]

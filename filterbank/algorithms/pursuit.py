@@ -15,6 +15,7 @@ from ..layers.synthesis import Synthesis
 from ..ops import pursuit, taps
 from ..ops.pursuit import Goal
 
+NOTABLE_OFFSET = 1e-3  # An offset with less than this share of the energy goes unmentioned.
 _PIECE = 2**25  # Filters x samples in one piece of a long recording: 33 s at 64 filters and 16 kHz.
 
 
@@ -58,6 +59,14 @@ def matching_pursuit(
             stacklevel=2,
         )
     return Events(*(part.reshape(*audio.shape[:-1], part.size(1)) for part in events))
+
+
+def constant_offset(bank: Gammatone, audio: Tensor) -> Tensor:
+    """What to take off ``(T,)`` audio before coding it: its mean, which is not heard and would use up events.
+
+    Envelopes without a carrier have a mean of their own, so for them it is part of the signal.
+    """
+    return audio.cpu().double().mean().to(audio) if bank.carrier and len(audio) else audio.new_zeros(())
 
 
 @torch.no_grad()

@@ -55,6 +55,7 @@ class Gammatone(nn.Module):
     raw_order: nn.Parameter
     raw_gain: nn.Parameter
     raw_phase: nn.Parameter
+    stored_form: Tensor
     _maps: list[Leaf]
 
     def __init__(
@@ -109,11 +110,12 @@ class Gammatone(nn.Module):
             self.register_parameter(f"raw_{leaf.name}", nn.Parameter(raw))
         self.register_buffer("stored_sample_rate", torch.tensor(self.sample_rate))
 
-        self._sized_by_hand = kernel_size is not None
+        self.sized_by_hand = kernel_size is not None
         if kernel_size is None:
-            needed = gammatone.needed_length(orders, 2 * math.pi * widths * self.period(centres), TAIL_SHARE)
-            kernel_size = 32 * math.ceil((2 * float(needed.max()) + 2) / 32)
+            kernel_size = _automatic_size(orders, 2 * math.pi * widths * self.period(centres))
         self.kernel_size = _checked_size(kernel_size, self.n_filters)
+        # A kernel that cuts its filters short from the start is taken to be meant so.
+        self.fits_kernel = not gammatone.outgrown(orders, 2 * math.pi * widths * self.period(centres), self.kernel_size)
         self.register_buffer("stored_form", torch.tensor(self._form()))
 
         if isinstance(trainable, bool):
@@ -216,11 +218,14 @@ class Gammatone(nn.Module):
 
     # The methods from here to the private ones are for the rest of this package. They are not public.
 
-    def settings(self) -> dict[str, Any]:
-        """Plain keyword arguments that build this bank as it is now."""
+    def settings(self, free_kernel: bool = False) -> dict[str, Any]:
+        """Plain keyword arguments that build this bank as it is now.
+
+        With ``free_kernel`` the length is left automatic, to follow a fit, unless it cuts the filters short.
+        """
         return {
             "sample_rate": self.sample_rate,
-            "kernel_size": self.kernel_size,
+            "kernel_size": None if free_kernel and self.fits_kernel else self.kernel_size,
             "carrier": self.carrier,
             "norm": self.norm,
             "samples_per_period": self.samples_per_period,
@@ -266,6 +271,27 @@ class Gammatone(nn.Module):
             omega, phase = values["center_freq"] * 0.0, values["phase"] * 0.0
         return Recipe(Filters(amplitude, order, decay, omega, phase), self.kernel_size, self.norm)
 
+    @torch.no_grad()
+    def assign(self, values: dict[str, Tensor]) -> None:
+        """Set the named quantities, in place, to physical values that lie within their bounds."""
+        for leaf in self._maps:
+            if leaf.name in values:
+                self.leaf(leaf.name).copy_(to_leaf(values[leaf.name], leaf))
+
+    @torch.no_grad()
+    def follow(self, shrink: bool = True) -> None:
+        """Give an automatic kernel the length that the filters now need, unless it is only a little longer."""
+        if self.sized_by_hand:
+            return
+        filters, count = self.recipe().filters, self.n_filters
+        size = _automatic_size(filters.order.cpu(), filters.decay.cpu())
+        most = min(
+            limits.TAPS, limits.BANK_TAPS // count, max(limits.PURSUIT_TABLE // (2 * count**2), self.kernel_size)
+        )
+        if size > self.kernel_size or (shrink and size <= 0.75 * self.kernel_size):
+            self.kernel_size = min(size, most)
+            self.stored_form.copy_(self.stored_form.new_tensor(self._form()))
+
     def _repr_html_(self) -> str | None:
         """A picture and a table, for Jupyter."""
         return None if self.device.type == "meta" else views.html(self)
@@ -273,7 +299,8 @@ class Gammatone(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_detached" in state:  # Pickled by version 1.
-            self.is_detached = vars(self).pop("_detached")
+            self.is_detached, self.sized_by_hand = vars(self).pop("_detached"), vars(self).pop("_sized_by_hand")
+            self.fits_kernel = not self.sized_by_hand
             self._maps = [quantity.leaf(self.sample_rate) for quantity in self.quantities.values()]
 
     def _checked(self, name: str, given: Values) -> Tensor:
@@ -302,7 +329,7 @@ class Gammatone(nn.Module):
                     f"the state dict was saved from a bank with norm={NORMS[norm]!r}, carrier={bool(carrier)} and "
                     f"samples_per_period={clock / 1000 or None}; build this one with the same three"
                 )
-            if not self._sized_by_hand:  # The automatic size was for starting values that are now being replaced.
+            if not self.sized_by_hand:  # The automatic size was for starting values that are now being replaced.
                 self.kernel_size = _checked_size(size, self.n_filters)
             state_dict[prefix + "stored_form"] = form.new_tensor(self._form())  # torch passes a copy of the dict.
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
@@ -313,6 +340,10 @@ def check_bank(bank: Any) -> Gammatone:
     if not isinstance(bank, Gammatone):
         raise TypeError(f"bank must be a filterbank.Gammatone, got {type(bank).__name__}")
     return bank
+
+
+def _automatic_size(order: Tensor, decay: Tensor) -> int:
+    return 32 * math.ceil((2 * float(gammatone.needed_length(order, decay, TAIL_SHARE).max()) + 2) / 32)
 
 
 def _checked_size(kernel_size: int, n_filters: int) -> int:

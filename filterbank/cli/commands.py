@@ -9,6 +9,7 @@ from ..layers.cochleagram import Cochleagram
 from ..layers.synthesis import Synthesis
 from ..workflows import coding
 from ..workflows.features import FrontEnd, extract
+from ..workflows.identify import identify as identify_files
 
 
 def _given_bank(options: Namespace) -> Gammatone | None:
@@ -39,6 +40,11 @@ def encode(options: Namespace) -> str:
 def render(options: Namespace) -> str:
     flags = _pick(options, "sample_rate", "overwrite")
     return coding.render(options.events, options.out, bank=_given_bank(options), **flags)
+
+
+def identify(options: Namespace) -> str:
+    flags = _pick(options, "baseline", "max_latency", "overwrite")
+    return identify_files(options.signal, options.events, options.out, bank=Gammatone.load(options.bank), **flags)
 
 
 def plot(options: Namespace) -> str:

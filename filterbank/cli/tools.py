@@ -24,7 +24,7 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
         added = listed.add_parser(run.__name__, help=purpose, description=purpose, allow_abbrev=False)
         added.add_argument("--out", type=Path, required=True, help=out)
         added.add_argument("--overwrite", action="store_true", help="replace earlier results")
-        if run is not commands.export:
+        if run not in (commands.export, commands.identify):
             added.add_argument("--bank", help="a bank file; without one, 64 default filters")
         added.set_defaults(run=run)
         return added
@@ -46,6 +46,13 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
 
     render = command(commands.render, "turn events into audio", "an audio file; .wav keeps peaks above 1")
     render.add_argument("events", metavar="EVENTS")
+
+    identify = command(commands.identify, "fit a bank to a signal whose events are known", "the fitted bank, as .json")
+    identify.add_argument("signal", metavar="SIGNAL", help="audio, or a .npy array at the bank's rate")
+    identify.add_argument("events", metavar="EVENTS")
+    identify.add_argument("--bank", required=True, help="the bank to start from; its trainable quantities are fitted")
+    identify.add_argument("--baseline", action="store_true", help="also fit a constant")
+    identify.add_argument("--max_latency", type=int, default=0, help="also fit latencies of up to this many samples")
 
     plot = command(commands.plot, "draw a bank's responses or a recording's cochleagram", "a .png, .svg or .pdf file")
     plot.add_argument("source", type=Path, metavar="BANK_OR_AUDIO")

@@ -47,6 +47,8 @@ _NOISE = (
     r"(?s).*jsonargparse.*deprecat",
     r"(?s).*deprecated in v\d",
 )
+# What --optimizer.* flags change. Without any, the config names no optimiser and the task chooses.
+_OPTIMIZER = {"class_path": "torch.optim.Adam", "init_args": {"lr": 0.02}}
 _HELP = "; see `filterbank fit --help`"
 
 
@@ -72,8 +74,16 @@ class _ProgressBar(TQDMProgressBar):
 
 
 class _Command(LightningCLI):
+    def __init__(self, *, args: list[str], **options: Any) -> None:
+        self.command = args[0]
+        super().__init__(args=args, **options)
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        """Only the one that was asked for, since each takes a good part of a second to build."""
+        return {self.command: LightningCLI.subcommands()[self.command]}
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        self.command_parser = parser  # Every command's has the same trainer.
+        self.command_parser = parser
         parser.add_argument("--bank", type=str | None, help="Start from, or score, the bank in this file.")
         parser.add_class_arguments(Run, "run")
         parser.add_optimizer_args()
@@ -81,7 +91,6 @@ class _Command(LightningCLI):
         parser.set_defaults(
             model={"class_path": "filterbank.training.FitBank"},
             data={"class_path": "filterbank.training.AudioFolder"},
-            optimizer={"class_path": "torch.optim.Adam", "init_args": {"lr": 0.02}},
         )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -89,9 +98,11 @@ class _Command(LightningCLI):
         command, *rest = layering.clean_configs(args)
         if stray := [b for a, b in itertools.pairwise(["", *rest]) if not a.startswith("-") and not b.startswith("-")]:
             raise ValueError(f"unrecognized arguments: {stray[0]} (a folder of audio goes after --data.path){_HELP}")
-        checkpoint, bank = layering.starting_point(rest)
+        checkpoint, bank, names_optimizer = layering.starting_point(rest)
         self.stored, self.from_bank = layering.from_checkpoint(checkpoint, command) if checkpoint else None, bool(bank)
-        base = layering.from_bank(bank) if bank else self.stored
+        base = layering.from_bank(bank, command) if bank else self.stored
+        if names_optimizer and not (base or {}).get("optimizer"):
+            base = (base or {}) | {"optimizer": _OPTIMIZER}
         self.config = parser.parse_args([command, *(["--config", json.dumps(base)] if base else []), *rest])
         self.config[command].bank = None  # Its values are in the config now, which so stands by itself.
         # Lightning would next lay the checkpoint's settings over the user's, so the path is held back until then.
@@ -121,7 +132,8 @@ class _Command(LightningCLI):
         rest[command].model = rest[command].data = None
         self.config_init = self.parser.instantiate_classes(rest)
         built = self.config_init[command]
-        self.model.make_optimizer = functools.partial(_build, built.optimizer)
+        if optimizer := built.get("optimizer"):
+            self.model.make_optimizer = functools.partial(_build, optimizer)
         if schedule := built.get("lr_scheduler"):
             self.model.make_scheduler = functools.partial(_build, schedule)
 
@@ -188,8 +200,8 @@ def run(args: list[str]) -> int:
         warnings.filterwarnings("ignore", message)
     try:
         _Command(
-            BankTask,
-            BankData,
+            model_class=BankTask,
+            datamodule_class=BankData,
             subclass_mode_model=True,
             subclass_mode_data=True,
             save_config_callback=None,
@@ -197,7 +209,7 @@ def run(args: list[str]) -> int:
             seed_everything_default=0,
             parser_class=_Parser,
             args=args,
-            parser_kwargs={"prog": "filterbank", **{name: {"description": text} for name, text in TRAINING.items()}},
+            parser_kwargs={"prog": "filterbank", args[0]: {"description": TRAINING[args[0]]}},
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from .filters import Filters
 
+OUTGROWN = 1e-10  # About where the cut shows in the response, so that the recursion can no longer stand in for it.
+
 
 def sample_numbers(size: int, like: Tensor) -> Tensor:
     """``1 .. size``."""
@@ -50,6 +52,11 @@ def needed_length(order: Tensor, decay: Tensor, share: float) -> Tensor:
         short = torch.special.gammaincc(2 * order - 1, middle) > share
         low, high = torch.where(short, middle, low), torch.where(short, high, middle)
     return high / (2 * decay)
+
+
+def outgrown(order: Tensor, decay: Tensor, size: int) -> bool:
+    """Does some envelope keep over ``OUTGROWN`` of its energy past ``size`` taps?"""
+    return bool(torch.special.gammaincc(2 * order - 1, decay * (2 * size)).max() > OUTGROWN)
 
 
 def lost_energy(filters: Filters, size: int) -> Tensor:

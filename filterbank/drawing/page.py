@@ -20,6 +20,7 @@ def paragraph(text: str) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def line(tag: str, cells: Sequence[object]) -> str:
+        cells = ["" if cell is None else cell for cell in cells]
         texts = (f"{cell:.{5 if abs(cell) >= 1e4 else 4}g}" if isinstance(cell, float) else str(cell) for cell in cells)
         return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts) + "</tr>"
 

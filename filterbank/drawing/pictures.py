@@ -69,12 +69,14 @@ def events(ax: Axes, bank: BankArrays, time: np.ndarray, channel: np.ndarray, am
 
 
 def waveform_below(ax: Axes, wave: np.ndarray, sample_rate: int) -> None:
-    strip = ax.inset_axes((0, -0.26, 1, 0.24), sharex=ax)
-    strip.plot(np.arange(len(wave)) / sample_rate, wave, color="0.3", linewidth=0.5)
-    strip.set(xlabel="Time (s)", xlim=(0, len(wave) / sample_rate), yticks=[], ylabel="Audio")
-    strip.tick_params(labelsize="small")
-    ax.tick_params(bottom=False, labelbottom=False)
-    ax.xaxis.label.set_visible(False)
+    """In the bottom fifth of the axes, which the frequency axis gives up to it."""
+    low, high = erb_rate(ax.get_ylim())
+    borders = low - 0.25 * (high - low), high
+    ax.set_yticks([hz for hz in ax.get_yticks() if erb_rate(hz) >= low])
+    ax.set(ylim=hertz(borders), xlim=(0, len(wave) / sample_rate))
+    height = 0.1 + 0.09 * wave / max(np.abs(wave).max(), 1e-300)
+    ax.plot(np.arange(len(wave)) / sample_rate, height, color="0.3", lw=0.5, transform=ax.get_xaxis_transform())
+    ax.plot([0, 1], [0.2, 0.2], color="0.8", linewidth=0.8, transform=ax.transAxes)
 
 
 def moves(ax: Axes, centres: np.ndarray, values: np.ndarray, label: str, sample_rate: int) -> None:

@@ -83,7 +83,7 @@ def _blocks(file: Any, path: PathLike, count: int) -> Iterator[np.ndarray]:
         if not np.abs(block).max() < _LOUDEST:
             raise ValueError(f"{path} holds NaN, infinity or samples beyond {_LOUDEST:g}; repair or remove it")
         count -= len(block)
-        yield block.mean(1)
+        yield block.mean(1) if file.channels > 1 else block[:, 0]
 
 
 def audio_info(path: PathLike) -> tuple[int, int]:

@@ -52,7 +52,7 @@ class Analysis(BankLayer):
         return f"mode={self.mode!r}, analytic={self.analytic}, engine={self.engine!r}"
 
     def _taps(self, dtype: torch.dtype) -> Tensor:
-        return taps.taps(self.bank.recipe(), dtype, self.analytic, convolve.helpers(self.engine))
+        return taps.taps(self._recipe(), dtype, self.analytic, convolve.helpers(self.engine))
 
     def _finish(self, out: Tensor, x: Tensor) -> Tensor:
         return from_rows(out if self.analytic else out.to(self._result_dtype(x)), x, 1)

@@ -1,13 +1,15 @@
 """What the filtering layers share: a bank, an engine, the mask buffer and the rule for dtypes."""
 
+import warnings
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
-from ..backends import choice
+from ..backends import choice, modes
 from ..bank import Gammatone, check_bank
-from ..core import limits
+from ..core import gammatone, limits
+from ..core.filters import Recipe
 
 
 class BankLayer(nn.Module):
@@ -33,6 +35,26 @@ class BankLayer(nn.Module):
 
     def extra_repr(self) -> str:
         return f"engine={self.engine!r}"
+
+    def _recipe(self) -> Recipe:
+        recipe = self.bank.recipe()
+        if not torch.jit.is_scripting():
+            self._watch(recipe)
+        return recipe
+
+    @torch.jit.unused
+    def _watch(self, recipe: Recipe) -> None:
+        """Warn once if the filters have outgrown their kernel. Only in eager calls on a CPU, where looking is cheap."""
+        order, decay = recipe.filters.order, recipe.filters.decay
+        if torch.compiler.is_compiling() or modes.portable() or modes.transformed() or not order.is_cpu:
+            return
+        if self.bank.fits_kernel and gammatone.outgrown(order.detach(), decay.detach(), recipe.size):
+            self.bank.fits_kernel = False
+            warnings.warn(
+                f"the filters have outgrown their kernel of {recipe.size} taps, which now cuts the longest short and "
+                "makes a cochleagram several times slower; build the bank with a larger kernel_size",
+                stacklevel=2,
+            )
 
     def _result_dtype(self, x: Tensor) -> torch.dtype:
         return torch.promote_types(x.dtype, self.bank.dtype)

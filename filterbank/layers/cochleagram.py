@@ -74,7 +74,7 @@ class Cochleagram(BankLayer):
                 lengths = _checked_lengths(lengths, x)
             lengths = lengths.reshape(-1, 1)
             rows = torch.where(torch.arange(rows.size(1), dtype=torch.int64, device=x.device) < lengths, rows, 0.0)
-        frames = energy.energy(rows, self.bank.recipe(), hop, self.win_length, self.engine, self.mask)
+        frames = energy.energy(rows, self._recipe(), hop, self.win_length, self.engine, self.mask)
         if lengths is not None:
             starts = torch.arange(frames.size(2), dtype=torch.int64, device=x.device) * hop
             frames = torch.where((starts < lengths)[:, None], frames, 0.0)
@@ -87,7 +87,7 @@ class Cochleagram(BankLayer):
         hop, memory = self.hop_length, self.bank.kernel_size + self.win_length
         joined, state = streaming.resume(self._working(chunk), state, memory)
         recipe, kept = streaming.current_filters(
-            self.bank, state, lambda: taps.normalised(self.bank.recipe(), energy.helpers(self.engine))
+            self.bank, state, lambda: taps.normalised(self._recipe(), energy.helpers(self.engine))
         )
         done, seen = state.seen // hop, state.seen + chunk.size(-1)
         framing = Framing(recipe.size, hop, self.win_length, memory + hop - state.seen % hop, seen // hop - done)

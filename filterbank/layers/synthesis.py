@@ -64,7 +64,7 @@ class Synthesis(BankLayer):
         return out, StreamState(streaming.remember(joined, memory), filters=kept)
 
     def _taps(self, dtype: torch.dtype) -> Tensor:
-        return taps.taps(self.bank.recipe(), dtype, False, convolve.helpers(self.engine))
+        return taps.taps(self._recipe(), dtype, False, convolve.helpers(self.engine))
 
     def _dense(self, x: Tensor, length: int | None, summed: bool) -> Tensor:
         checks.signal("the input", x, self.bank.n_filters)

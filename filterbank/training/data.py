@@ -83,6 +83,11 @@ class Items(Dataset[Item]):
     def read(self, index: int, random: np.random.Generator) -> Item:
         raise NotImplementedError
 
+    def spread(self, most: int) -> list[Item]:
+        """Up to ``most`` readable items from all over the set, the same on every rank."""
+        indices = np.unique(np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int))
+        return [item for index in indices if not (item := self[int(index), 0, 1.0]).problem]
+
     def __getitem__(self, key: tuple[int, int, float]) -> Item:
         index, seed, weight = key
         try:
@@ -135,6 +140,10 @@ class BankData(LightningDataModule):
     def suggest(self, setting: str) -> Any:
         """What the data suggest for a setting of the task that was left open, or ``None``."""
         return 16000 if setting == "sample_rate" else None
+
+    def has_events(self) -> bool:
+        """Is any training item known to bring its events?"""
+        return False
 
     def short_name(self, name: str) -> str:
         """An item's name as a relative path, under which to keep its prediction."""

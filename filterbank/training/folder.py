@@ -9,14 +9,16 @@ import numpy as np
 import torch
 
 from ..bank import Gammatone
-from ..core import checks
+from ..core import checks, limits
 from ..core.events import Events
 from ..io import events as event_files
 from ..io.audio import read_segment
 from .corpus import FileData, Recording
 from .data import Item, Items
+from .task import BankTask
 
 MIN_EPOCH = 64  # segments; a tiny corpus is drawn from repeatedly, so that an epoch is more than a step or two
+_REACH = limits.TAPS  # Events this far back come with a segment, since the kernel may grow while workers read.
 
 
 class AudioFolder(FileData):
@@ -30,6 +32,9 @@ class AudioFolder(FileData):
         super().__init__(path, **kwargs)
         self.segment_seconds = checks.number("segment_seconds", segment_seconds, 0)
 
+    def has_events(self) -> bool:
+        return any(_partner(recording.path) for recording in self.recordings(self.path))
+
     def items(self, part: str, bank: Gammatone) -> Items:
         rate, recordings = bank.sample_rate, self.split(part)
         spans = [(0, recording.length(rate)) for recording in recordings]
@@ -41,7 +46,13 @@ class AudioFolder(FileData):
             cut = min(max(round(length * (1 - self.val_fraction)), 1), length - 1)
             spans = [(0, cut) if part == "train" else (cut, length)]
         size = max(end for _, end in spans) if part == "predict" else max(1, round(self.segment_seconds * rate))
-        return _Segments(recordings, spans, size, part == "train", bank)
+        segments, task = (
+            _Segments(recordings, spans, size, part == "train", bank),
+            self.trainer and self.trainer.lightning_module,
+        )
+        if part == "train" and isinstance(task, BankTask):  # An epoch keeps its number of segments.
+            segments.size = min(size, task.samples_used or size)
+        return segments
 
 
 class _Segments(Items):
@@ -51,7 +62,7 @@ class _Segments(Items):
         self, recordings: Sequence[Recording], spans: list[tuple[int, int]], size: int, train: bool, bank: Gammatone
     ) -> None:
         self.recordings, self.spans, self.size, self.train = recordings, np.array(spans), size, train
-        self.rate, self.n_filters, self.reach = bank.sample_rate, bank.n_filters, bank.kernel_size
+        self.rate, self.n_filters = bank.sample_rate, bank.n_filters
         self.counts = -(-np.diff(self.spans)[:, 0] // size)
         if train:
             self.counts *= -(-MIN_EPOCH // self.counts.sum())
@@ -80,7 +91,7 @@ class _Segments(Items):
                 event_files.check_fit(partner, whole, self.n_filters, recording.length(self.rate), self.rate)
             except (ValueError, OSError) as error:
                 return Item(recording.path, audio, problem=str(error), fatal=True)
-            first, last = torch.searchsorted(whole.time, torch.tensor([start - self.reach + 1, stop])).tolist()
+            first, last = torch.searchsorted(whole.time, torch.tensor([start - _REACH, stop])).tolist()
             events = Events(whole.time[first:last] - start, whole.channel[first:last], whole.amplitude[first:last])
         if self.train and (peak := float(audio.abs().max())) > 2:  # Or one wrongly scaled file would own the gradient.
             audio, events = audio / peak, events and events._replace(amplitude=events.amplitude / peak)

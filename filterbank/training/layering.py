@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -35,8 +35,14 @@ def clean_configs(args: list[str]) -> list[str]:
     return words
 
 
-def starting_point(words: list[str]) -> tuple[str | None, str | None]:
-    """The checkpoint and the bank file that flags or cleaned configs name. The other flags may make no sense yet."""
+class Start(NamedTuple):
+    checkpoint: str | None
+    bank: str | None
+    names_optimizer: bool
+
+
+def starting_point(words: list[str]) -> Start:
+    """What flags or cleaned configs name that the other settings lie on. Until then those may make no sense."""
     found: dict[str, Any] = {}
     pairs = itertools.pairwise(p for word in words for p in (word.split("=", 1) if word.startswith("--") else [word]))
     for flag, value in pairs:
@@ -48,7 +54,8 @@ def starting_point(words: list[str]) -> tuple[str | None, str | None]:
     checkpoint, bank = (str(found[key]) if found.get(key) else None for key in ("ckpt_path", "bank"))
     if checkpoint and bank:
         raise ValueError("--ckpt_path and --bank both give the bank; pass one of them")
-    return checkpoint, bank
+    flags = any(word.startswith("--optimizer") for word in words)
+    return Start(checkpoint, bank, flags or any(key.startswith("optimizer") and found[key] for key in map(str, found)))
 
 
 def _refuse_repeats(node: yaml.Node, path: str, depth: int = 0) -> None:
@@ -61,9 +68,9 @@ def _refuse_repeats(node: yaml.Node, path: str, depth: int = 0) -> None:
             _refuse_repeats(value, path, depth + 1)
 
 
-def from_bank(path: str) -> dict[str, Any]:
+def from_bank(path: str, command: str) -> dict[str, Any]:
     """The task settings that start from a bank file. What trains is the task's choice, not the file's."""
-    settings = Gammatone.load(path).settings()
+    settings = Gammatone.load(path).settings(free_kernel=command == "fit")
     del settings["trainable"]
     return {"model": {"init_args": settings}}
 
@@ -95,7 +102,7 @@ def _flat(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def refuse_overridden(stored: dict[str, Any], final: dict[str, Any], task: type[BankTask], command: str) -> None:
     """Refuse a setting that loading the checkpoint would silently undo."""
     fixed = ["model.class_path", *(f"model.init_args.{name}" for name in task.fixed_by_weights)]
-    if command == "fit" and "optimizer" in stored:
+    if command == "fit" and "trainer" in stored:
         fixed += [*_IN_TRAINING, *(f"model.init_args.{name}" for name in task.fixed_by_training)]
     old = dict(_flat(stored))
     for key, value in _flat(final):

@@ -9,6 +9,7 @@ class Metric(NamedTuple):
     Attributes:
         label: Its name in the closing words and the report.
         unit: Follows the value. With ``"%"``, a value from 0 to 1 is shown as a percentage.
+        of_data: It describes the data, and training does not move it, so it is not compared before and after.
 
     >>> Metric("SNR", "dB").show(3.14159), Metric("accuracy", "%").show(0.5), Metric("error").show(0.012345)
     ('3.14 dB', '50.0%', '0.01235')
@@ -16,6 +17,7 @@ class Metric(NamedTuple):
 
     label: str
     unit: str = ""
+    of_data: bool = False
 
     def show(self, value: float) -> str:
         if self.unit == "%":

@@ -1,6 +1,8 @@
 """The task that fits a bank so that its events reproduce target audio."""
 
+import dataclasses
 import math
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,7 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from .. import losses
-from ..algorithms.pursuit import pursue, pursue_long
+from ..algorithms.learning import PIECE
+from ..algorithms.pursuit import NOTABLE_OFFSET, constant_offset, pursue, pursue_long
 from ..bank import Gammatone
 from ..core import checks
 from ..core.events import Events
@@ -18,17 +21,21 @@ from ..io.audio import save_audio
 from ..layers.loss import CochleagramLoss
 from ..layers.synthesis import Synthesis
 from ..ops.pursuit import Goal
-from .data import Batch, Item
+from . import checkpoints, control
+from .data import BankData, Batch, Item
 from .metrics import Metric
-from .task import BankTask
+from .newton import Newton, SpareThreads
+from .task import BankTask, default_optimizer
 
+METHODS = ("auto", "newton", "gradient")
 LOSSES = ("p_norm", "si_sdr", "stft", "cochleagram")
 
 
 class FitBank(BankTask):
     """Fit a bank to audio: from known events where an item has them, and otherwise by matching pursuit at each step.
 
-    Pursuit's amplitudes absorb each filter's gain, so gains mean something only where the events are known.
+    Pursuit's amplitudes absorb each filter's gain, so gains move only where the events are known. It codes each segment
+    without its constant offset.
 
     Args:
         loss: "p_norm", "si_sdr", "stft" (multi-resolution) or "cochleagram" (through a fixed default bank).
@@ -36,10 +43,20 @@ class FitBank(BankTask):
         reduction: "mean" or "sum" over time, inside the p-norm's root.
         events_per_second: How many events pursuit may use.
         norm: "peak", "energy" or "none". With "energy", a change of shape hardly moves the best amplitudes.
+        method: "newton" takes Gauss-Newton steps, and needs no learning rate. "gradient" uses the optimiser. "auto" is
+            "newton" unless another setting needs the optimiser.
+        steps: How many steps "newton" takes.
     """
 
-    shown: ClassVar = {"snr_db": Metric("SNR", "dB")}
+    shown: ClassVar = {"snr_db": Metric("SNR", "dB"), "offset_share": Metric("constant offset", "%", of_data=True)}
     fixed_by_training = (*BankTask.fixed_by_training, "loss")
+    advice = "try more --model.steps, more audio, or more of the quantities in --model.trainable"
+    # Defaults, which a task that version 1 pickled needs too.
+    method, steps = "auto", 60
+    _trained_by: str | None = None  # the method of the checkpoint that was loaded
+    _newton: Newton | None = None
+    _control: control.Control | None = None
+    _scoring_control = False
 
     def __init__(
         self,
@@ -49,11 +66,15 @@ class FitBank(BankTask):
         reduction: str = "mean",
         events_per_second: float = 1000.0,
         norm: str = "energy",
+        method: str = "auto",
+        steps: int = 60,
         **kwargs: Any,
     ) -> None:
         super().__init__(sample_rate, norm=norm, **kwargs)
         checks.choice("loss", loss, LOSSES)
         losses.p_norm(torch.zeros(1), torch.zeros(1), p, reduction)  # Refuse bad settings now, not at the first step.
+        checks.choice("method", method, METHODS)
+        self.method, self.steps = method, checks.whole("steps", steps)
         self.loss, self.p, self.reduction = loss, p, reduction
         self.events_per_second = checks.number("events_per_second", events_per_second, 0)
         self.synthesis = Synthesis(self.bank, engine=self.engine)
@@ -65,15 +86,19 @@ class FitBank(BankTask):
 
     def forward(self, batch: Batch) -> Tensor:
         """The reconstruction of each item."""
-        events = batch.events
-        if not all(batch.has_events):
-            rate = self.events_per_second / self.bank.sample_rate
-            counts = [0 if has else math.ceil(n * rate) for n, has in zip(batch.lengths, batch.has_events, strict=True)]
-            found = pursue(self.bank, batch.audio, Goal(counts))
-            events = Events(*(torch.cat(parts, 1) for parts in zip(events, found, strict=True)))
-        return self.synthesis(events, length=batch.audio.size(1))
+        length = batch.audio.size(1)
+        known = self.synthesis(batch.events, length=length) if any(batch.has_events) else 0 * batch.audio
+        if all(batch.has_events):
+            return known
+        rate = self.events_per_second / self.bank.sample_rate
+        counts = [0 if has else math.ceil(n * rate) for n, has in zip(batch.lengths, batch.has_events, strict=True)]
+        layer = Synthesis(self._control.bank) if self._control and self._scoring_control else self.synthesis
+        found, gain = pursue(layer.bank, self._centred(batch).audio, Goal(counts)), layer.bank.raw_gain
+        # The gain gets a gradient of exactly zero, which DDP waits for and `on_after_backward` drops.
+        return known + torch.func.functional_call(layer, {"bank.raw_gain": gain.detach() + 0 * gain}, (found, length))
 
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        whole, batch = batch.audio, self._centred(batch)
         estimate = self(batch)
         if len(set(batch.lengths)) == 1:
             loss = self._loss(estimate, batch.audio)
@@ -83,11 +108,122 @@ class FitBank(BankTask):
                 [self._loss(row, audio[: len(row)]) for row, audio in zip(rows, batch.audio, strict=True)]
             )
             estimate = torch.stack([functional.pad(row, (0, estimate.size(1) - len(row))) for row in rows])
-        return loss, torch.stack([batch.audio, estimate.detach() - batch.audio], 1).square().sum(2)
+        return loss, torch.stack([batch.audio, estimate.detach() - batch.audio, whole - batch.audio], 1).square().sum(2)
 
     def describe(self, sums: np.ndarray) -> dict[str, float]:
-        signal, error = sums
-        return {"snr_db": float(10 * np.log10(signal / (error + 1e-15 * signal)))} if signal > 0 else {}
+        signal, error, offset = sums
+        if not signal > 1e-12 * offset:
+            return {}
+        snr_db = 10 * np.log10(signal / (error + 1e-15 * signal))
+        return {"snr_db": float(snr_db), "offset_share": float(offset / (signal + offset))}
+
+    def configure_callbacks(self) -> Any:
+        return [SpareThreads()]
+
+    def configure_optimizers(self) -> Any:
+        gradient, obstacle = super().configure_optimizers, self._obstacle_to_newton()
+        if self.method == "newton" and obstacle:
+            raise ValueError(f'method "newton" can\'t be used with {obstacle}; leave one of the two out')
+        by_newton = self.method == "newton" or (
+            self.method == "auto" and not obstacle and self._trained_by != "gradient"
+        )
+        method = "newton" if by_newton else "gradient"
+        if self.trainer.ckpt_path and self._trained_by not in (None, method):
+            raise ValueError(
+                f'the checkpoint was trained by method "{self._trained_by}", and these settings ask for "{method}"; '
+                "leave them out, or start a new run from that run's bank with --bank bank.json"
+            )
+        self._newton, optimizer = None, gradient()
+        if by_newton:
+            data = getattr(self.trainer, "datamodule", None)
+            optimizer = self._newton = Newton(self.bank, self.steps, isinstance(data, BankData) and data.has_events())
+        return optimizer
+
+    @property
+    def samples_used(self) -> int | None:
+        return PIECE if self._newton is not None and not self._newton.memory["has_events"] else None
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        if self._newton is None:
+            return super().training_loss(batch)
+        segments, pairs = [], []
+        with torch.no_grad():
+            made = self.synthesis(batch.events, length=batch.audio.size(1)) if any(batch.has_events) else None
+            for index in np.flatnonzero(batch.counted):
+                name, audio = batch.names[index], batch.audio[index, : batch.lengths[index]]
+                if made is not None and batch.has_events[index]:
+                    self._newton.note(name, audio, Events(*(part[index] for part in batch.events)))
+                    pairs.append((made[index, : len(audio)], audio))
+                else:
+                    segments.append((name, audio - constant_offset(self.bank, audio)))
+            if segments:
+                pairs += self._newton.code(segments, self.events_per_second / self.bank.sample_rate)
+            loss = sum(float(self._loss(*pair)) for pair in pairs) / max(len(pairs), 1)
+        # Lightning and DDP run backward whatever the optimiser, so they are given one that finds nothing.
+        return loss * batch.weight.sum() + 0 * torch.stack(self.bank.leaves()).sum()
+
+    def on_after_backward(self) -> None:
+        super().on_after_backward()
+        if (grad := self.bank.raw_gain.grad) is not None and not grad.any():
+            self.bank.raw_gain.grad = None  # Or weight decay would move a gain that no known event has asked to.
+
+    def on_train_start(self) -> None:
+        self.trainer.should_stop |= self._newton is not None and self._newton.finished
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        super().on_train_batch_end(outputs, batch, batch_idx)
+        self.trainer.should_stop |= self._newton is not None and self._newton.finished
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[checkpoints.KEY]["method"] = "gradient" if self._newton is None else "newton"
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._trained_by = checkpoint[checkpoints.KEY].get("method", "gradient")
+
+    def compare(self, data: BankData, batches: Callable[[], Iterable[Batch]]) -> dict[str, Any]:
+        entries: dict[str, Any] = {"method": "gradient" if self._newton is None else "newton"}
+        if data.has_events() or not self.bank.carrier:
+            return entries
+        pieces = self._pieces(data.items("train", self.bank).spread(16), PIECE // 2)
+        if not pieces:
+            return entries
+        self._control = chosen = control.choose(self.start, pieces, self.events_per_second)
+        own = self.metrics, self.per_file
+        chosen.bank.to(self.bank.device)
+        self._scoring_control = True
+        entries |= {f"{key}_control": value for key, value in self.evaluate(batches()).items() if "offset" not in key}
+        entries |= {"val_files_control": self.per_file, "control": {"f_min": chosen.f_min, "erbs": chosen.width}}
+        self._scoring_control, (self.metrics, self.per_file) = False, own
+        return entries
+
+    def remarks(self, summary: dict[str, Any]) -> list[str]:
+        lines, after = super().remarks(summary), summary["val_snr_db_after"]
+        if not lines and self.monitor == "val_snr_db" and after < summary["val_snr_db_before"] + 0.05:
+            lines.append(f"Training gained next to nothing; {self.advice}.")
+        if self._control and "control" in summary:
+            rival = summary["val_snr_db_control"]
+            lines.append(f"The best of a grid of untrained banks ({self._control}) scores {rival:.2f} dB.")
+            if rival >= after:
+                flag = f"--model.f_min {self._control.f_min:g}"
+                lines.append(
+                    f"Training did not beat that; try starting from {flag}, more --model.steps, or more audio."
+                )
+        if (share := summary.get("val_offset_share_after", 0)) > NOTABLE_OFFSET:
+            lines.append(f"A constant offset, {share:.1%} of the energy, was left out of the coding and of the SNR.")
+        return lines
+
+    def sections(self, best: Gammatone, held_out: list[Item]) -> dict[str, str]:
+        from . import coding_report
+
+        pieces = self._pieces(held_out[:4], 2 * PIECE)
+        if not pieces:
+            return {}
+        rivals = {"control": self._control.bank} if self._control else {}
+        audio = torch.nn.utils.rnn.pad_sequence(pieces, batch_first=True)
+        banks = {"before": Gammatone(**self.start), **rivals, "after": best}
+        return {"Coding": coding_report.section(banks, audio, self.events_per_second)}
 
     def predict_step(self, batch: Batch, index: int = 0) -> Tensor:
         """The reconstruction of one whole recording, ``(T,)``."""
@@ -100,8 +236,37 @@ class FitBank(BankTask):
 
     @torch.no_grad()
     def explain(self, bank: Gammatone, item: Item) -> tuple[Events, Tensor]:
-        events = item.events or pursue_long(bank, item.audio, self.events_per_second)
-        return events, Synthesis(bank)(events, length=len(item.audio))
+        offset = 0 if item.events else constant_offset(bank, item.audio)
+        events = item.events or pursue_long(bank, item.audio - offset, self.events_per_second)
+        return events, Synthesis(bank)(events, length=len(item.audio)) + offset
+
+    def _centred(self, batch: Batch) -> Batch:
+        """The batch without the constant offset of each item that pursuit is to code."""
+        audio = batch.audio.clone()
+        for row, length, known in zip(audio, batch.lengths, batch.has_events, strict=True):
+            row[:length] -= 0 if known else constant_offset(self.bank, row[:length])
+        return dataclasses.replace(batch, audio=audio)
+
+    def _pieces(self, items: Iterable[Item], size: int) -> list[Tensor]:
+        """The middle of each item that pursuit would code, centred, and without the silent ones."""
+        centred = (item.audio - constant_offset(self.bank, item.audio) for item in items if not item.events)
+        return [piece for audio in centred if (piece := audio[max(len(audio) - size, 0) // 2 :][:size]).any()]
+
+    def _obstacle_to_newton(self) -> str:
+        """The first setting that only the gradient method can honour, if there is one."""
+        hooks = ("forward", "assess", "training_step", "configure_optimizers", "_loss")
+        obstacles = {
+            "an optimiser": self.make_optimizer is not default_optimizer,
+            "a learning-rate schedule": self.make_scheduler is not None,
+            "learning_rates": self.learning_rates,
+            "gradient clipping": self.trainer.gradient_clip_val,
+            "a loss other than si_sdr or p_norm with p=2": (self.loss, self.p) != ("p_norm", 2)
+            and self.loss != "si_sdr",
+            "samples_per_period": self.bank.samples_per_period,
+            "a subclass that changes what is trained": self.needs_checkpoint
+            or any(getattr(type(self), hook) is not getattr(FitBank, hook) for hook in hooks),
+        }
+        return next((name for name, present in obstacles.items() if present), "")
 
     def _loss(self, estimate: Tensor, target: Tensor) -> Tensor:
         if self.loss == "p_norm":

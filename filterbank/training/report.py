@@ -1,7 +1,9 @@
 """A run's report, as one self-contained page."""
 
+import itertools
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from .. import plot
@@ -9,7 +11,10 @@ from ..bank import Gammatone, views
 from ..core.events import Events
 from ..drawing import page
 from ..drawing.axes import new_figure
+from . import coding_report
 from .metrics import Metric
+
+_PLAYABLE = range(8000, 96001)  # The rates that the Web Audio standard has every browser take.
 
 
 class Example(NamedTuple):
@@ -46,44 +51,64 @@ def _curves(history: list[dict[str, float]], shown: dict[str, Metric], best_step
     return page.image(figure, "Loss and score against training step")
 
 
-def _example(bank: Gammatone, example: Example) -> str:
+def _example(before: Gammatone, bank: Gammatone, example: Example) -> str:
     figure, axes = new_figure(1 if example.events is None else 2)
-    plot.cochleagram(bank, example.audio, axes[0])
-    sounds = {"Target": example.audio}
+    plot.cochleagram(before, example.audio, axes[0])
+    sounds, overlay = {"Target": example.audio}, ""
     if example.events is not None and example.estimate is not None:
         plot.events(bank, example.events, example.audio, axes[1])
         sounds |= {"Reconstruction": example.estimate, "Residual": example.audio - example.estimate}
-    peak = max(1e-9, *(float(sound.abs().max()) for sound in sounds.values()))
-    players = "".join(
-        page.player(name, sound.numpy() * (0.9 / peak), bank.sample_rate) for name, sound in sounds.items()
-    )
-    note = page.paragraph(f"From {example.name}, with the best bank. One gain is applied to all the sounds.")
-    return note + players + page.image(figure, "Cochleagram and events of a held-out stretch")
+        overlay = coding_report.overlay(example.audio, example.estimate, bank.sample_rate)
+    text, players = f"From {example.name}. The cochleagram is the starting bank's, and the rest the best bank's. ", ""
+    if bank.sample_rate in _PLAYABLE:
+        gain = 0.9 / max(1e-30, *(float(sound.abs().max()) for sound in sounds.values()))
+        players = "".join(page.player(name, gain * sound.numpy(), bank.sample_rate) for name, sound in sounds.items())
+        text += "One gain is applied to all the sounds."
+    else:
+        text += f"There is nothing to play, since not every browser takes {bank.sample_rate} Hz."
+    return page.paragraph(text) + players + page.image(figure, "Cochleagram and events of a held-out stretch") + overlay
 
 
-def run_html(outcome: Outcome) -> str:
-    before, after, history, summary, shown, example = outcome
-    overall = page.table(
-        ["Validation", "Before", "After"],
-        ([metric.heading, summary[f"val_{k}_before"], summary[f"val_{k}_after"]] for k, metric in shown.items()),
+def _scores(summary: dict[str, Any], shown: dict[str, Metric]) -> tuple[str, str]:
+    """Two tables: the means, with the spread of the change, and each file."""
+    whens = ["before", *["control"] * ("val_files_control" in summary), "after"]
+    header = ["Validation", *map(str.title, whens), "Least change", "Greatest change", "Its s.d. over files"]
+    means = (
+        [
+            metric.heading,
+            *(summary.get(f"val_{key}_{when}") for when in whens),
+            *(summary[f"val_{key}_change"][part] for part in ("min", "max", "sd")),
+        ]
+        for key, metric in shown.items()
     )
-    columns = [(key, when) for key in shown if key != "loss" for when in ("before", "after")]
-    rows = (
-        [name, *(summary[f"val_files_{when}"].get(name, {}).get(key, "") for key, when in columns)]
+    columns = [(key, when) for key in shown if key != "loss" for when in whens]
+    files = (
+        [name, *(summary[f"val_files_{when}"].get(name, {}).get(key) for key, when in columns)]
         for name in summary["val_files_after"]
     )
-    figure, axes = new_figure(3, 2)
-    for ax, name in zip(axes, after.quantities, strict=False):
-        plot.parameters(before, after, name, ax)
-    axes[-1].remove()
-    step = summary["best_step"]
-    curves = _curves(history, shown, step)
+    return page.table(header, means), page.table(["File", *(f"{shown[k].heading} {w}" for k, w in columns)], files)
+
+
+def _moves(before: Gammatone, after: Gammatone) -> str:
+    moved = [name for name in after.quantities if not torch.equal(before.leaf(name), after.leaf(name))]
+    figure, axes = new_figure(3, len(moved) // 3 + 1)
+    coding_report.bandwidths(axes[0], after)
+    for ax, name in itertools.zip_longest(axes[1:], moved):
+        plot.parameters(before, after, name, ax) if name else ax.remove()
+    return page.image(figure, "The bandwidths beside the ear's, and each quantity before and after training")
+
+
+def run_html(outcome: Outcome, remarks: list[str], own_sections: dict[str, str]) -> str:
+    before, after, history, summary, shown, example = outcome
+    step, (means, files) = summary["best_step"], _scores(summary, shown)
+    opening = "".join(map(page.paragraph, [f"The best bank is from step {step} of {summary['steps']}.", *remarks]))
     sections = {
-        "Training": f"<p>The best bank is from step {step} of {summary['steps']}.</p>{overall}{curves}",
-        "Listen": _example(after, example) if example else "",
+        "Training": opening + means + _curves(history, shown, step),
+        **own_sections,
+        "A held-out stretch": _example(before, after, example) if example else "",
         "The bank": views.html(after),
-        "What moved": page.image(figure, "Each quantity before and after training"),
-        "Held-out files": page.table(["File", *(f"{shown[key].heading} {when}" for key, when in columns)], rows),
+        "What moved": _moves(before, after),
+        "Held-out files": files,
         "Skipped files": summary["skipped"] and page.table(["Reason"], ([why] for why in summary["skipped"].values())),
     }
     return page.document("filterbank run", sections)

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import re
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,19 @@ def skipped_line(skipped: dict[str, str]) -> str:
     return f"Skipped {len(skipped)} unreadable file{'s' * (len(skipped) > 1)}, named above.\n" if skipped else ""
 
 
+def _change(key: str, before: dict[str, dict[str, float]], after: dict[str, dict[str, float]]) -> dict[str, Any]:
+    """How after minus before is spread over the files that have both."""
+    changes = [
+        new[key] - before[name][key] for name, new in after.items() if key in new and key in before.get(name, ())
+    ]
+    return {
+        "files": len(changes),
+        "min": min(changes, default=None),
+        "max": max(changes, default=None),
+        "sd": statistics.stdev(changes) if len(changes) > 1 else None,
+    }
+
+
 class Run(Callback):
     """Keeps a fit's results in a new folder, and stops it early.
 
@@ -61,6 +75,7 @@ class Run(Callback):
         self.config = ""  # YAML
         self.summary: dict[str, Any] = {}
         self.shown: dict[str, Metric] = {}  # "loss", and the task's own metrics
+        self.remarks: list[str] = []
         self.folder: Path | None = None
         self.history: list[dict[str, float]] = []  # one row per validation
         self.before: dict[str, Any] = {}
@@ -118,29 +133,34 @@ class Run(Callback):
             pl_module.evaluate(self._validation_batches(trainer))
             self._validated(trainer, pl_module)
             self._save(trainer, "last")
+        data: Any = trainer.datamodule  # type: ignore[attr-defined]
+        compared = pl_module.compare(data, lambda: self._validation_batches(trainer))
         skipped = skipped_files(trainer)
         if not trainer.is_global_zero:
             return
         summary: dict[str, Any] = {"steps": trainer.global_step, "best_step": self.best["step"]}
         for key, value in self.best["metrics"].items():
             summary |= {f"{key}_before": self.before["metrics"].get(key), f"{key}_after": value}
-        summary |= {"stopped_early": self._exhausted(), "skipped": skipped}
+        keys = (key.removeprefix("val_") for key in self.best["metrics"])
+        self.shown = {key: metric for key in keys if not (metric := pl_module.metric(key)).of_data}
+        for key in self.shown:
+            summary[f"val_{key}_change"] = _change(key, self.before["files"], self.best["files"])
+        summary |= compared | {"stopped_early": self._exhausted(), "skipped": skipped}
         summary |= {"val_files_before": self.before["files"], "val_files_after": self.best["files"]}
         write_text(self.path("summary.json"), json.dumps(summary, indent=2) + "\n")
-        self.summary = summary
-        keys = (key.removeprefix("val_") for key in self.best["metrics"])
-        self.shown = {key: pl_module.metric(key) for key in keys}
+        self.summary, self.remarks = summary, pl_module.remarks(summary)
         self._write_report(trainer, pl_module)
 
     def _write_report(self, trainer: Any, task: Any) -> None:
         from .report import Example, Outcome, run_html
 
         best, example = Gammatone(**self.best["bank"]), None
-        held_out = trainer.datamodule.items("val", best)
-        items = (held_out[index, 0, 1.0] for index in range(min(len(held_out), 64)))
-        if item := next((item for item in items if item.audio.any()), None):
-            example = Example(item.name, item.audio, *task.explain(best, item))
-        page = run_html(Outcome(Gammatone(**task.start), best, self.history, self.summary, self.shown, example))
+        items = trainer.datamodule.items("val", best)
+        held_out = [item for item in items.spread(8) if item.audio.any()]
+        if held_out := held_out or [item for item in items.spread(64) if item.audio.any()]:
+            example = Example(held_out[0].name, held_out[0].audio, *task.explain(best, held_out[0]))
+        outcome = Outcome(Gammatone(**task.start), best, self.history, self.summary, self.shown, example)
+        page = run_html(outcome, self.remarks, task.sections(best, held_out))
         write_text(self.path("report.html"), page)
 
     def closing_words(self) -> str:
@@ -153,6 +173,10 @@ class Run(Callback):
                 before, after = (metric.show(summary[f"val_{key}_{when}"]) for when in ("before", "after"))
                 step = summary["best_step"]
                 lines.append(f"Validation {metric.label}: {before} before, {after} after (step {step}).")
+                if (change := summary[f"val_{key}_change"])["files"] > 1:
+                    least, most = metric.show(change["min"]), metric.show(change["max"])
+                    lines.append(f"Over the {change['files']} held-out files, the change runs from {least} to {most}.")
+        lines += self.remarks
         return "\n".join(
             [*lines, f"{skipped_line(summary['skipped'])}Results are in {self.folder}; open report.html there."]
         )

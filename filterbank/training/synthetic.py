@@ -43,6 +43,9 @@ class SyntheticEvents(BankData):
         self.snr_db = None if snr_db is None else checks.number("snr_db", snr_db)
         self.n_train, self.n_val = checks.whole("n_train", n_train), checks.whole("n_val", n_val)
 
+    def has_events(self) -> bool:
+        return True
+
     def items(self, part: str, bank: Gammatone) -> Items:
         task: Any = self.trainer and self.trainer.lightning_module
         hidden = Gammatone(**{**task.start, **self.hidden, "trainable": False})

@@ -1,6 +1,5 @@
 """What every task shares: the bank, its optimiser, guards on the loss, and metrics gathered file by file."""
 
-import functools
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -40,6 +39,10 @@ def gather(value: Any) -> list[Any]:
     return values
 
 
+def default_optimizer(groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    return torch.optim.Adam(groups, lr=0.02)
+
+
 class BankTask(LightningModule):
     """The base of the tasks. It owns a :class:`filterbank.Gammatone`, whose arguments it takes.
 
@@ -58,7 +61,7 @@ class BankTask(LightningModule):
         phase: The starting phase in radians.
         carrier: False leaves gamma envelopes without the cosine.
         norm: "peak", "energy" or "none".
-        kernel_size: Taps per filter; chosen from the filters unless given.
+        kernel_size: Taps per filter; unless given, it follows the filters as they train.
         samples_per_period: Gives each filter its own clock.
         trainable: true, false, or a list of center_freq, bandwidth, order, gain and phase.
         engine: How the filters are run.
@@ -77,6 +80,8 @@ class BankTask(LightningModule):
     )
     #: Arguments that a checkpoint's optimiser state and best score settle, when it is resumed.
     fixed_by_training: ClassVar[tuple[str, ...]] = ("learning_rates",)
+    #: What to try when a run gains nothing.
+    advice = "train for longer, on more data, or with another --optimizer.lr"
     #: The labels' names, in a task that takes labelled data.
     classes: list[str] | None = None
 
@@ -129,7 +134,7 @@ class BankTask(LightningModule):
         self.hparams.update(plain(dict(self.hparams)))
         self._hparams_initial = dict(self.hparams)
 
-        self.make_optimizer: Callable[..., torch.optim.Optimizer] = functools.partial(torch.optim.Adam, lr=0.02)
+        self.make_optimizer: Callable[..., torch.optim.Optimizer] = default_optimizer
         self.make_scheduler: Callable[[torch.optim.Optimizer], Any] | None = None
         self.start = self.bank.settings()
         self.metrics: dict[str, float] = {}  # of the last evaluation
@@ -165,6 +170,11 @@ class BankTask(LightningModule):
         return self.shown.get(key, Metric(key.replace("_", " ")))
 
     @property
+    def samples_used(self) -> int | None:
+        """How much of a training segment a step looks at, if not all. No more than that need be read."""
+        return None
+
+    @property
     def needs_checkpoint(self) -> bool:
         """Has the task trained weights that a bank file does not hold?"""
         return any(p.requires_grad for p in self._other_parameters())
@@ -172,6 +182,23 @@ class BankTask(LightningModule):
     def explain(self, bank: Gammatone, item: Item) -> tuple[Events, Tensor] | tuple[()]:
         """An item's events and reconstruction under ``bank``, for the report, if the task has such things."""
         return ()
+
+    def compare(self, data: BankData, batches: Callable[[], Iterable[Batch]]) -> dict[str, Any]:
+        """More entries for the summary, such as a control's scores on these validation batches. Every rank calls it."""
+        return {}
+
+    def remarks(self, summary: dict[str, Any]) -> list[str]:
+        """Sentences for the closing words and the report, after the scores."""
+        return (
+            [] if summary["best_step"] else [f"Training gained nothing, so the starting bank was kept; {self.advice}."]
+        )
+
+    def sections(self, best: Gammatone, held_out: list[Item]) -> dict[str, str]:
+        """More of the report, as headings and HTML."""
+        return {}
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        return (self.assess(batch)[0] * batch.weight).sum()
 
     def configure_optimizers(self) -> Any:
         # Lightning calls this just after DDP has noted, once and for all, which parameters it keeps in step.
@@ -199,7 +226,7 @@ class BankTask(LightningModule):
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         self._report(batch)
-        loss = (self.assess(batch)[0] * batch.weight).sum()
+        loss = self.training_loss(batch)
         if self.trainer.strategy.reduce_boolean_decision(not bool(loss.isfinite()), all=False):
             names = sorted({name for part in gather(batch.names) for name in part})
             raise FloatingPointError(
@@ -227,6 +254,14 @@ class BankTask(LightningModule):
                 f"a parameter is not finite after step {self.global_step}, on {', '.join(sorted(set(batch.names)))}; "
                 "check those files, or lower the learning rate"
             )
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        if all(leaf.isfinite().all() for leaf in self.bank.leaves()):
+            self.bank.follow()
+        for part in self.modules():  # A detached view of the bank has a length of its own.
+            if isinstance(part, Gammatone) and part.raw_gain is self.bank.raw_gain:
+                part.kernel_size = self.bank.kernel_size
 
     def on_train_epoch_end(self) -> None:
         if self._allowed_tail is None or not self.trainer.is_global_zero:

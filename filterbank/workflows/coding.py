@@ -7,7 +7,7 @@ import torch
 from tqdm import tqdm
 
 from .. import losses
-from ..algorithms.pursuit import pursue_long
+from ..algorithms.pursuit import NOTABLE_OFFSET, constant_offset, pursue_long
 from ..bank import Gammatone
 from ..core import checks, limits
 from ..core.events import Events
@@ -40,14 +40,19 @@ def encode(
     audio, rate = load_audio(source, bank.sample_rate if bank else sample_rate)
     limits.enforce("the number of events", round((per_second or 0) * len(audio) / rate), limits.EVENTS, "ask for fewer")
     used = bank or Gammatone(rate)
+    offset = float(constant_offset(used, audio))
+    whole, audio = float(audio.double().square().mean()), audio - offset
     with tqdm(total=len(audio), desc="Encoding", unit=" samples", unit_scale=True, delay=1, leave=False) as bar:
         events = pursue_long(used, audio, per_second, refit=refit, snr_db=snr_db, progress=bar.update)
     events = Events(*(part[events.time.argsort(stable=True)] for part in events))
     if bank:
         bank.save(copy)
     event_files.write_events(out, events, rate, len(audio), copy.name if bank else None)
+    left_out = ""
+    if offset**2 > NOTABLE_OFFSET * whole:
+        left_out = f" A constant offset of {offset:.3g}, {offset**2 / whole:.1%} of the energy, was left out of both."
     snr = losses.snr(Synthesis(used)(events, length=len(audio)), audio)
-    return f"Wrote {len(events.time):,} events to {out}, at an SNR of {snr:.2f} dB."
+    return f"Wrote {len(events.time):,} events to {out}, at an SNR of {snr:.2f} dB.{left_out}"
 
 
 @torch.no_grad()

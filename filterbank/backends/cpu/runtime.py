@@ -1,9 +1,10 @@
 """Compiling kernels, and running them on as many threads as torch is set to use."""
 
+import contextlib
 import ctypes
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numba
@@ -74,10 +75,34 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_openmp)
 
 
+_reserved = 0  # the threads that `kernels_only` has taken from torch
+
+
+@contextlib.contextmanager
+def kernels_only() -> Iterator[None]:
+    """Run torch on one thread, and our kernels on as many plain threads as it had.
+
+    For loops of long kernels and small torch operations, where torch's workers would burn a core by spinning.
+    """
+    global _reserved
+    before, threads = _reserved, torch.get_num_threads()
+    _reserved = thread_count()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        _reserved = before
+        torch.set_num_threads(threads)
+
+
+def thread_count() -> int:
+    return _reserved or torch.get_num_threads()
+
+
 def run(work: Callable[[Task], object], tasks: Iterable[Task]) -> None:
     """Call ``work`` on each task, on up to ``torch.get_num_threads()`` threads. It must not call torch."""
     queue = list(tasks)
-    threads = min(torch.get_num_threads(), len(queue))
+    threads = min(thread_count(), len(queue)) if len(queue) > 1 else 1
     pending = iter(queue)
     errors: list[BaseException] = []
 
@@ -92,7 +117,7 @@ def run(work: Callable[[Task], object], tasks: Iterable[Task]) -> None:
 
     if threads <= 1:
         drain()
-    elif _openmp is not None:
+    elif _openmp is not None and not _reserved:
         _openmp(_WORKER(drain), None, torch.get_num_threads(), 0)
     else:
         helpers = [threading.Thread(target=drain) for _ in range(threads - 1)]
@@ -107,6 +132,6 @@ def run(work: Callable[[Task], object], tasks: Iterable[Task]) -> None:
 
 def shares(count: int, each: int = 1) -> list[slice]:
     """``range(count)`` cut into ``each`` slices per thread, or left whole for a single thread."""
-    threads = torch.get_num_threads()
+    threads = thread_count()
     parts = max(1, min(threads * each, count)) if threads > 1 else 1
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]

@@ -132,10 +132,12 @@ def _allocate(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return torch.from_numpy(empty(shape, np.complex64 if dtype.is_complex else np.float32))
 
 
-class _Job:
+class Job:
     """The block size, responses and split into threads for ``length`` results per item."""
 
-    def __init__(self, taps: Tensor, items: int, length: int, needs_response: bool = True) -> None:
+    def __init__(
+        self, taps: Tensor, items: int, length: int, *, needs_response: bool = True, split: bool = True
+    ) -> None:
         filters, width = taps.shape
         self.layouts = (_REAL, _INTERLEAVED) if taps.is_complex() else (_PAIRED, _PAIRED)
         blocks = 1 if taps.is_complex() else 2
@@ -147,15 +149,14 @@ class _Job:
         self.size = min((smallest << i for i in range(4)), key=lambda n: (items * units(n) + 1) * n * math.log2(n))
         self.step, self.length, self.per_item = self.size - width + 1, length, units(self.size)
         self.plan, self.row = plan(self.size), 2 * (self.size + GAP)
-        self.parts = shares(items * self.per_item)
+        self.parts = shares(items * self.per_item) if split else [slice(0, items * self.per_item)]
         self.response = aligned(filters, self.row if needs_response else 0)
         if needs_response:
             scaled, layout = _floats(taps) * np.float32(1 / self.size), _INTERLEAVED if taps.is_complex() else _REAL
             run(lambda s: _transform_taps(self.response[s], scaled[s], width, layout, *self.plan), shares(filters))
 
-    def run(self, out: Tensor, source: Tensor, other: Tensor | None, crosses: ndarray, offset: int) -> None:
-        arrays = {"out": out, "source": source, "other": source if other is None else other}
-        shared: dict[str, Any] = {name: _floats(tensor) for name, tensor in arrays.items()}
+    def run(self, out: ndarray, source: ndarray, other: ndarray | None, crosses: ndarray, offset: int) -> None:
+        shared: dict[str, Any] = {"out": out, "source": source, "other": source if other is None else other}
         shared |= {"response": self.response, "passes": self.plan[0], "twiddles": self.plan[1]}
         shared |= {"per_item": self.per_item, "step": self.step, "offset": offset, "length": self.length}
         shared |= {"real_layout": self.layouts[0], "taps_layout": self.layouts[1], "adjoint": other is not None}
@@ -166,6 +167,10 @@ class _Job:
 
         run(work, range(len(self.parts)))
 
+    def convolve(self, out: ndarray, x: ndarray, start: int) -> None:
+        """Fill ``out`` with the convolution from sample ``start``. It does not call torch."""
+        self.run(out, x, None, aligned(len(self.parts), 0, self.row), start - (self.size - self.step))
+
 
 def supports(x: Tensor, taps: Tensor, span: Span) -> bool:
     return x.dtype == torch.float32
@@ -173,20 +178,20 @@ def supports(x: Tensor, taps: Tensor, span: Span) -> bool:
 
 def convolve(x: Tensor, taps: Tensor, span: Span) -> Tensor:
     start, length, summed = span
-    job = _Job(taps, len(x), length)
+    job = Job(taps, len(x), length)
     out = _allocate((len(x), 1 if summed else len(taps), length), taps.dtype)
-    job.run(out, x, None, aligned(len(job.parts), 0, job.row), start - taps.size(1) + 1)
+    job.convolve(_floats(out), _floats(x), start)
     return out
 
 
 def gradients(
     grad: Tensor, x: Tensor, taps: Tensor, *, start: int, for_x: bool, for_taps: bool
 ) -> tuple[Tensor, Tensor]:
-    job = _Job(taps, len(x), x.size(2), for_x)
+    job = Job(taps, len(x), x.size(2), needs_response=for_x)
     grad_x, grad_taps = _allocate(tuple(x.shape) if for_x else (0, 1, 1), x.dtype), taps.new_empty(0)
     crosses = aligned(len(job.parts), len(taps) if for_taps else 0, job.row)
     crosses.fill(0)
-    job.run(grad_x, grad, x, crosses, -start)
+    job.run(_floats(grad_x), _floats(grad), _floats(x), crosses, -start)
     if for_taps:
         cross, width = crosses[0], taps.size(1)
         for more in crosses[1:]:

@@ -7,7 +7,7 @@ from torch import Tensor
 from ...backends.cpu import runtime
 from ...core.events import Events
 from ..convolve import Span
-from ..convolve.cpu import convolve
+from ..convolve.cpu import Job, convolve
 from ..scatter.cpu import widths
 from . import cpu_kernels as kernels
 from .goal import Goal
@@ -23,13 +23,11 @@ def supports(audio: Tensor) -> bool:
 def pursue(audio: Tensor, taps: Tensor, goal: Goal) -> Events:
     atoms = _Atoms(taps)
     searches = [_Search(atoms, row, count, goal.error_share) for row, count in zip(audio, goal.counts, strict=True)]
-    threads = torch.get_num_threads()
     waiting = [search for search in searches if not search.done]
-    while waiting:
-        # Only a few tables exist at once, and each is used while it is still in cache.
-        group, waiting = waiting[: 2 * threads], waiting[2 * threads :]
-        runtime.run(lambda pair: pair[0].advance(pair[1]), [(search, search.correlate()) for search in group])
-        waiting += [search for search in group if not search.done]
+    onsets = kernels.BLOCK * -(-(audio.size(1) + atoms.array.shape[1] - 1) // kernels.BLOCK)
+    # Each thread has one item's correlations at a time, and uses them while they are still in cache.
+    correlator = Job(atoms.taps.flip(1), 1, max(onsets, 1), split=len(waiting) == 1)
+    runtime.run(lambda search: search.finish(correlator), waiting)
     if goal.refit:
         runtime.run(_Search.refit, searches)
 
@@ -77,14 +75,14 @@ class _Search:
         time, channel, amplitude = self.found
         return time[: self.taken], channel[: self.taken], amplitude[: self.taken]
 
-    def correlate(self) -> np.ndarray:
-        onsets = len(self.residual) - self.margin
-        span = Span(self.margin, kernels.BLOCK * -(-onsets // kernels.BLOCK), False)
-        correlations = convolve(torch.from_numpy(self.residual)[None, None], self.atoms.taps.flip(1), span)[0]
-        correlations[:, onsets:] = 0
-        return correlations.numpy()
+    def finish(self, correlator: Job) -> None:
+        correlations = runtime.empty((1, len(self.atoms.array), correlator.length))
+        while not self.done:
+            correlator.convolve(correlations, self.residual[None, None], self.margin)
+            correlations[0, :, len(self.residual) - self.margin :] = 0
+            self._advance(correlations[0])
 
-    def advance(self, correlations: np.ndarray) -> None:
+    def _advance(self, correlations: np.ndarray) -> None:
         atoms, (time, channel, amplitude) = self.atoms, (part[self.taken :] for part in self.found)
         tables = {"atoms": atoms.array, "ends": atoms.ends, "gram": atoms.gram, "support": atoms.lags}
         outputs = {"time": time, "channel": channel, "amplitude": amplitude}

@@ -1,0 +1,208 @@
+"""Learning a bank from audio alone: pursuit, then a Gauss-Newton step for each filter. docs/training.md has the method.
+
+With its onset fixed, an atom that changes shape also moves its peak and turns its carrier there, which makes the loss
+stiff. So each atom is written about its centroid ``order / decay``, where pursuit has already put it in place.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..bank import Gammatone
+from ..core import gammatone
+from ..core.filters import Filters, Recipe
+from ..ops import pursuit, scatter, taps
+
+PIECE = 16384  # samples that a step codes of each segment
+_LONGEST = 4096  # samples; a much longer atom would be learned from the edges of the pieces
+_SHAPE = ("center_freq", "bandwidth", "order")
+_QUIET = 1e-3  # An atom is cut off where it has fallen this far, which costs a millionth of its energy.
+_DOUBT = 5  # A filter with this many events takes half its step.
+_RIDGE = 1e-3
+_MOST = 0.25  # of a logarithm, in one step
+_ORDER_SHARE = 0.2  # of its step. The data say little about the order, so at full rate it wanders to its bounds.
+_ORDERS = (1.5, 15.5)  # Lower, an atom is a click with a long tail.
+_IDLE = 0.5  # of the mean use
+_PEAK = 2  # In one step of this many, the first idle filter goes to the residual's peak.
+_REST = 4  # steps before a reseeded filter can be moved again
+
+
+class Evidence(NamedTuple):
+    """What the residuals under each filter's events ask of it. All of it adds up over items and ranks."""
+
+    pull: Tensor  # (C, K): the sum of amplitude times residual
+    weight: Tensor  # (C,): the sum of squared amplitudes
+    events: Tensor  # (C,): how many there were
+    spectrum: Tensor  # the residuals' power, from 0 Hz to Nyquist
+
+
+class Usage(NamedTuple):
+    """What reseeding remembers from step to step."""
+
+    share: Tensor  # (C,): smoothed event counts, over their mean
+    resting: Tensor  # (C,): steps left before each filter may be reseeded
+
+
+@torch.no_grad()
+def atoms(bank: Gammatone) -> Tensor:
+    """The taps at unit norm and without their faint tails, in float64 on the CPU."""
+    filters = _filters(bank)
+    found = taps.taps(Recipe(filters, bank.kernel_size, "energy"), torch.float64, False, "cpu")
+    audible = found.abs() >= _QUIET * found.abs().amax(1, keepdim=True)
+    ends = (audible * torch.arange(1, bank.kernel_size + 1)).amax(1, keepdim=True)
+    width = int(ends.max())
+    return found[:, :width] * (torch.arange(width) < ends) * (bank.gain.cpu() != 0)[:, None]
+
+
+def code(shapes: Tensor, audio: Tensor, lengths: list[int], counts: list[int]) -> tuple[Evidence, Tensor]:
+    """Pursue padded ``(B, T)`` audio with these atoms. Returns the evidence and the residual.
+
+    Each item counts inversely to its residual's energy, which makes the objective the mean SNR in dB.
+    """
+    events = pursuit.pursue(audio, shapes, pursuit.Goal(counts))
+    events = events._replace(amplitude=events.amplitude.float())
+    with torch.enable_grad():
+        estimate = scatter.render(events, leaf := shapes.float().requires_grad_(), audio.size(1), "auto")
+    residual = (audio - estimate.detach()) * (torch.arange(audio.size(1)) < torch.tensor(lengths)[:, None])
+    left = residual.double().square().sum(1) + 1e-10 * audio.double().square().sum(1)
+    share = torch.where(left > 0, 1 / left, 0.0)[:, None]
+    pull = torch.autograd.grad(estimate, leaf, (share * residual).float())[0].double()
+    channel, used = events.channel.flatten(), ((events.amplitude != 0) & (share > 0)).flatten().double()
+    weight = channel.bincount((share * events.amplitude.double().square()).flatten(), len(shapes))
+    spectrum = (share * torch.fft.rfft(residual, PIECE).abs().square()).sum(0)
+    return Evidence(pull, weight, channel.bincount(used, len(shapes)), spectrum), residual
+
+
+@torch.no_grad()
+def improve(bank: Gammatone, evidence: Evidence, rate: float) -> None:
+    """Move the trainable shape of each filter by ``rate`` times its Gauss-Newton step."""
+    old, free = _values(bank), [name in bank.trainable and (bank.carrier or name != "center_freq") for name in _SHAPE]
+    wanted = evidence.pull * (evidence.events / (evidence.events + _DOUBT) / evidence.weight.clamp(min=1e-300))[:, None]
+    columns = _columns(Filters(*(row.float() for row in _filters(bank))), wanted.size(1))
+    # An atom lasts sqrt(order) / bandwidth. The order moves with that held, or the two run away together.
+    held = 0.5 if free[1] else 0.0
+    columns[:, 2] += held * columns[:, 1]
+    columns *= torch.tensor([*free, True, True])[:, None]
+    normal = (columns @ columns.mT).double()
+    normal += torch.diag_embed(_RIDGE * normal.diagonal(dim1=1, dim2=2) + 1e-12)
+    step = rate * torch.linalg.solve(normal, (columns @ wanted[:, :, None].float()).double())[:, :, 0]
+
+    room = (old["bandwidth"] / old["order"].sqrt() / old["center_freq"]).clamp(max=0.3)
+    order = (old["order"] * (_ORDER_SHARE * step[:, 2]).clamp(-_MOST, _MOST).exp()) if free[2] else old["order"]
+    order = order.clamp(old["order"].clamp(max=_ORDERS[0]), old["order"].clamp(min=_ORDERS[1]))
+    new = {
+        "center_freq": old["center_freq"] * step[:, 0].clamp(-room, room).exp(),
+        "bandwidth": old["bandwidth"] * step[:, 1].clamp(-_MOST, _MOST).exp() * (order / old["order"]) ** held,
+        "order": order,
+    }
+    _assign(bank, new, _centroid_phase(old) + step[:, 3].clamp(-1, 1))
+
+
+@torch.no_grad()
+def reseed(bank: Gammatone, evidence: Evidence, usage: Usage, turn: int) -> Usage:
+    """Move a few idle filters to the residual's peak, or beside the busiest. ``turn`` picks among the ways."""
+    share = 0.5 * usage.share + 0.5 * evidence.events / evidence.events.mean().clamp(min=1e-300)
+    resting, values = (usage.resting - 1).clamp(min=0), _values(bank)
+    centre, width, order, phase = *(values[name] for name in _SHAPE), _centroid_phase(values)
+    for number in range(max(1, bank.n_filters // 8) if evidence.events.any() else 0):
+        least, idle = share.masked_fill((resting > 0) | (values["gain"] == 0), math.inf).min(0)
+        most, busy = share.masked_fill(resting > 0, -math.inf).max(0)
+        if least >= _IDLE:
+            break
+        if number == 0 and turn % _PEAK == 0:
+            centre[idle], spread = (bank.sample_rate * part for part in _peak(evidence.spectrum))
+            order[idle] = 4.0 if "order" in bank.trainable else order[idle]
+            width[idle] = spread / (2 ** (1 / order[idle]) - 1).sqrt()
+            share[idle], resting[idle] = 1.0, _REST
+        elif most >= 1:
+            centre[idle], width[idle], order[idle] = centre[busy], width[busy], order[busy]
+            way = (turn // _PEAK + number) % 4 if "bandwidth" in bank.trainable else 0
+            if way % 2 == 0:
+                apart = min(float(width[busy] / order[busy].sqrt()), float(centre[busy])) / 2
+                centre[idle] += apart
+                centre[busy] -= apart
+            else:
+                width[idle] *= math.exp(0.9 if way == 1 else -0.9)
+            phase[idle] = phase[busy] + 1.5
+            share[idle] = share[busy] = share[busy] / 2
+            resting[idle] = resting[busy] = _REST
+    _assign(bank, {name: values[name] for name in _SHAPE}, phase)
+    return Usage(share, resting)
+
+
+@torch.no_grad()
+def sort(bank: Gammatone, usage: Usage) -> Usage:
+    """Put the filters back in order of centre, as a front end wants them, unless that would move a held value."""
+    held = [bank.leaf(name) for name in bank.quantities if name == "gain" or name not in bank.trainable]
+    if any((leaf != leaf[0]).any() for leaf in held):
+        return usage
+    order = bank.raw_center_freq.argsort(stable=True)
+    for leaf in bank.leaves():
+        leaf.copy_(leaf[order])
+    return Usage(*(row[order.cpu()] for row in usage))
+
+
+def _peak(spectrum: Tensor) -> tuple[float, float]:
+    """Where the spectrum peaks, and how far from there it has halved, as shares of the sample rate."""
+    top = int(spectrum.argmax())
+    low = (spectrum < spectrum[top] / 2).nonzero()[:, 0]
+    return top / PIECE, float((low - top).abs().min() if len(low) else len(spectrum)) / PIECE
+
+
+def _filters(bank: Gammatone) -> Filters:
+    filters = Filters(*(row.detach().cpu().double() for row in bank.recipe().filters))
+    return filters._replace(amplitude=torch.ones_like(filters.order))
+
+
+def _values(bank: Gammatone) -> dict[str, Tensor]:
+    return {name: values.detach().cpu().double().clone() for name, values in bank.physical().items()}
+
+
+def _centroid_phase(values: dict[str, Tensor]) -> Tensor:
+    return values["phase"] + values["center_freq"] * values["order"] / values["bandwidth"]
+
+
+def _columns(filters: Filters, size: int) -> Tensor:
+    """``(C, 5, K)`` slopes of each unit atom about its centroid, at right angles to the atom.
+
+    They are in log centre, log bandwidth, log order and the phase at the centroid, and in a shift of the envelope
+    under a fixed carrier. The next pursuit absorbs that shift, so it is fitted and dropped.
+    """
+    n = gammatone.sample_numbers(size, filters.order)
+    order, decay, omega = filters.order[:, None], filters.decay[:, None], filters.omega[:, None]
+    envelope, angle = gammatone.envelope(filters.order, filters.decay, n)[0], gammatone.angle(filters, n)
+    envelope = envelope / (envelope * angle.cos()).norm(dim=1, keepdim=True).clamp(min=1e-30)
+    atom, across, centroid = envelope * angle.cos(), -envelope * angle.sin(), order / decay
+    shift = atom * ((order - 1) / n - decay) * centroid
+    columns = [
+        across * omega * (n - centroid),
+        -decay * n * atom - shift,
+        order * n.log() * atom + shift,
+        across,
+        shift,
+    ]
+    stacked = torch.stack(columns, 1)
+    return stacked - (stacked @ atom[:, :, None]) * atom[:, None]
+
+
+def _assign(bank: Gammatone, shape: dict[str, Tensor], centroid_phase: Tensor) -> None:
+    """Set what is trainable, a little inside its bounds, and let the kernel's length follow."""
+    old, nyquist = _values(bank), bank.sample_rate / 2
+    order = shape["order"] if "order" in bank.trainable else old["order"]
+    longest = min(_LONGEST, bank.kernel_size) if bank.sized_by_hand else _LONGEST
+    narrowest = (order + 3 * order.sqrt()) * bank.sample_rate / (2 * math.pi * longest)
+    shape = {
+        "center_freq": shape["center_freq"].clamp(1e-4 * nyquist, 0.9999 * nyquist),
+        "bandwidth": shape["bandwidth"].maximum(narrowest.minimum(old["bandwidth"])).clamp(0.11, nyquist),
+        "order": order,
+    }
+    moved = {name: value for name, value in shape.items() if name in bank.trainable}
+    if not bank.carrier:
+        moved.pop("center_freq", None)
+    elif "phase" in bank.trainable:
+        turned = centroid_phase - _centroid_phase(old | moved | {"phase": torch.zeros(())})
+        moved["phase"] = (turned + math.pi) % (2 * math.pi) - math.pi
+    bank.assign(moved)
+    bank.follow()

@@ -1,0 +1,49 @@
+"""The untrained bank that a fit has to beat: the best of a small grid that anyone could try by hand."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from .. import losses
+from ..algorithms import learning
+from ..bank import Gammatone
+
+LOWEST_CENTRES = (20.0, 60.0, 500.0, 2000.0)
+WIDTHS = (0.5, 1.0, 2.0)
+
+
+class Control(NamedTuple):
+    bank: Gammatone
+    f_min: float
+    width: float  # in ERBs
+
+    def __str__(self) -> str:
+        return f"centres from {self.f_min:g} Hz, bandwidths of {self.width:g} ERB"
+
+
+def candidate(start: dict[str, Any], f_min: float, width: float) -> Control:
+    """One of the grid. ``start`` is the settings of the bank that it is a rival to."""
+    rate, count = start["sample_rate"], len(start["center_freq"])
+    widths = (width * Gammatone(rate, count, f_min=f_min, kernel_size=1).bandwidth).clamp(max=0.99 * rate)
+    bank = Gammatone(rate, count, f_min=f_min, bandwidth=widths, norm=start["norm"], trainable=False)
+    return Control(bank, f_min, width)
+
+
+def choose(start: dict[str, Any], pieces: Sequence[Tensor], events_per_second: float) -> Control:
+    """The grid's best on these pieces of training audio."""
+    rate = start["sample_rate"]
+    audio, lengths = pad_sequence(list(pieces), batch_first=True), [len(piece) for piece in pieces]
+    counts = [math.ceil(length * events_per_second / rate) for length in lengths]
+
+    def score(control: Control) -> float:
+        residual = learning.code(learning.atoms(control.bank), audio, lengths, counts)[1]
+        return float(losses.snr(audio - residual, audio).mean())
+
+    lowest = [hz for hz in LOWEST_CENTRES if hz < 0.4 * rate] or [rate / 20]
+    with torch.no_grad():
+        return max((candidate(start, *point) for point in itertools.product(lowest, WIDTHS)), key=score)

@@ -1,0 +1,148 @@
+"""Gauss-Newton steps as a torch optimiser, so that Lightning counts, saves and resumes them like any other."""
+
+import contextlib
+import math
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, Trainer
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ..algorithms import learning, least_squares
+from ..algorithms.learning import PIECE, Evidence, Usage
+from ..algorithms.least_squares import Recording
+from ..bank import Gammatone
+from ..core.events import Events
+from .task import gather
+
+_FIRST_RATE, _LAST_RATE = 6.0, 0.4  # Pursuit has fitted the events to the old atoms, so a plain step is far too short.
+_RESEEDING = 0.6  # of the steps
+_DETUNED, _DETUNING = 0.4, 0.1  # The share of the pieces, and by how much at most.
+_KNOWN_SAMPLES = 2**18  # filters x samples taken from each segment whose events are known
+
+
+class Newton(torch.optim.Optimizer):
+    """Steps from the segments handed to ``code`` and ``note``. It reads no gradient. Every rank must call ``step``.
+
+    Args:
+        bank: What moves.
+        steps: The length of the schedule.
+        has_events: Whether any of the data bring their events, which ties each filter to its channel and its onset.
+    """
+
+    def __init__(self, bank: Gammatone, steps: int, has_events: bool) -> None:
+        # What must outlast a checkpoint is in the one group, which torch neither casts nor moves.
+        usage = Usage(torch.ones(bank.n_filters, dtype=torch.float64), torch.zeros(bank.n_filters, dtype=torch.long))
+        memory = {"taken": 0, "has_events": has_events, "usage": list(usage), "names": [], "normal": None}
+        super().__init__(bank.parameters(), {"lr": _FIRST_RATE, **memory})
+        self.bank, self.steps = bank, steps
+        self._evidence: list[Evidence] = []
+        self._known: list[Recording] = []
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        return self.param_groups[0]
+
+    @property
+    def finished(self) -> bool:
+        return self.memory["taken"] >= self.steps
+
+    def code(self, segments: list[tuple[str, Tensor]], events_per_sample: float) -> list[tuple[Tensor, Tensor]]:
+        """Pursue a piece of each of these named segments. Returns each piece's estimate and target."""
+        pieces = [self._piece(name, audio.cpu().float()) for name, audio in segments]
+        counts, audio = [math.ceil(len(p) * events_per_sample) for p in pieces], pad_sequence(pieces, batch_first=True)
+        evidence, residual = learning.code(learning.atoms(self.bank), audio, [len(p) for p in pieces], counts)
+        self._evidence.append(evidence)
+        return [(piece - left[: len(piece)], piece) for piece, left in zip(pieces, residual, strict=True)]
+
+    def note(self, name: str, audio: Tensor, events: Events) -> None:
+        """Take a segment whose events are known."""
+        most = max(_KNOWN_SAMPLES // self.bank.n_filters, 2 * self.bank.kernel_size)
+        part = _stretch(self._random(name, audio), len(audio), most)
+        time, channel, amplitude = (row.cpu() for row in events)
+        self._known.append(Recording(Events(time - part.start, channel, amplitude), audio[part].cpu()))
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+        with torch.enable_grad():
+            loss = closure and closure()
+        shares = gather((self._evidence, bool(self._known)))
+        evidence, known = [part for parts, _ in shares for part in parts], any(known for _, known in shares)
+        self.memory["has_events"] |= known
+        with torch.no_grad():
+            if evidence:
+                self._from_pursuit(Evidence(*(torch.stack(rows).sum(0) for rows in zip(*evidence, strict=True))))
+            if known:  # Last, so that it has the say for the filters that it sees.
+                self._from_events(least_squares.Problem(self._known, lambda own: torch.stack(gather(own)).sum(0)))
+        self._evidence, self._known = [], []
+        self.memory["taken"] += 1
+        return loss
+
+    def _random(self, name: str, audio: Tensor) -> np.random.Generator:
+        """The same on whichever rank the segment falls."""
+        key = zlib.crc32(name.encode(errors="replace") + audio[:64].float().cpu().numpy().tobytes())
+        return np.random.default_rng([self.memory["taken"], key])
+
+    def _piece(self, name: str, audio: Tensor) -> Tensor:
+        """Some are played a little faster or slower, or a few files would draw every filter to their own pitches."""
+        random = self._random(name, audio)
+        piece = audio[_stretch(random, len(audio), PIECE)]
+        if random.random() >= _DETUNED or "center_freq" not in self.bank.trainable or self.memory["has_events"]:
+            return piece
+        length = 64 * round(len(piece) * math.exp(random.uniform(-_DETUNING, _DETUNING)) / 64)
+        return torch.fft.irfft(torch.fft.rfft(piece), length) if length else piece
+
+    def _from_pursuit(self, evidence: Evidence) -> None:
+        taken, tied = self.memory["taken"], self.memory["has_events"]
+        rate = float(np.interp(taken, [self.steps / 2, self.steps], [_FIRST_RATE, _LAST_RATE]))
+        self.memory["lr"] = min(rate, 1.0) if tied else rate
+        learning.improve(self.bank, evidence, self.memory["lr"])
+        if not tied and self.bank.carrier and "center_freq" in self.bank.trainable:
+            usage = Usage(*self.memory["usage"])
+            if taken < _RESEEDING * self.steps:
+                usage = learning.reseed(self.bank, evidence, usage, taken)
+            self.memory["usage"] = list(learning.sort(self.bank, usage))
+
+    def _from_events(self, problem: least_squares.Problem) -> None:
+        """Each step weighs its batch against the curvature of those before, so the later ones average over them."""
+        model = least_squares.Model(self.bank)
+        if not model.names:
+            return
+        earlier = self.memory["normal"] if model.names == self.memory["names"] else None
+        if earlier is None:
+            least_squares.solve_linear_part(model, problem)
+        sums = problem.sums(model, model.slopes())
+        kept = 0.25 if self.memory["taken"] < self.steps / 4 else 1.0
+        normal = sums.normal if earlier is None else sums.normal + kept * earlier
+        least_squares.descend(model, problem, sums, least_squares.Inverse(normal, model), 1e-6)
+        self.memory.update(names=model.names, normal=normal)
+        for name in model.names:
+            self.bank.leaf(name).copy_(model.row(name))
+        self.bank.follow()
+
+
+class SpareThreads(Callback):
+    """Leaves the threads to pursuit while ``Newton`` learns by it."""
+
+    def __init__(self) -> None:
+        self._held = contextlib.ExitStack()
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        from ..backends.cpu.runtime import kernels_only
+
+        if isinstance(optimizer := trainer.optimizers[0], Newton) and not optimizer.memory["has_events"]:
+            self._held.enter_context(kernels_only())
+
+    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self._held.close()
+
+    def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
+        self._held.close()
+
+
+def _stretch(random: np.random.Generator, length: int, most: int) -> slice:
+    start = int(random.integers(max(length - most, 0) + 1))
+    return slice(start, start + most)
