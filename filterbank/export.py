@@ -45,6 +45,7 @@ def export_layer(layer: Analysis | Synthesis | Cochleagram, path: PathLike, *, o
     refuse_overwrite(path, overwrite)
 
     layer = copy.deepcopy(layer).to("cpu", torch.float32).eval()
+    layer.bank.fix()
     middle = (layer.bank.n_filters,) if isinstance(layer, Synthesis) else ()
     unit = max(layer.hop_length if isinstance(layer, Cochleagram) else 0, 160)
     random = torch.Generator().manual_seed(0)

@@ -49,7 +49,7 @@ class Usage(NamedTuple):
 def atoms(bank: Gammatone) -> Tensor:
     """The taps at unit norm and without their faint tails, in float64 on the CPU."""
     filters = _filters(bank)
-    found = taps.taps(Recipe(filters, bank.kernel_size, "energy"), torch.float64, False, "cpu")
+    found = taps.taps(Recipe(filters, bank.kernel_size, "energy", []), torch.float64, False, "cpu")
     audible = found.abs() >= _QUIET * found.abs().amax(1, keepdim=True)
     ends = (audible * torch.arange(1, bank.kernel_size + 1)).amax(1, keepdim=True)
     width = int(ends.max())

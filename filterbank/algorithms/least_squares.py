@@ -67,7 +67,7 @@ class Model:
         """``(C, K + max_latency)``, each filter starting at its latency."""
         if not self.max_latency:
             return self.bank.kernels(analytic)
-        filters, size, _ = tap_op.normalised(self.bank.recipe(), "reference")
+        filters, size = tap_op.normalised(self.bank.recipe(), "reference").filters, self.bank.kernel_size
         n = gammatone.sample_numbers(size + self.max_latency, self.latency) - self.latency[:, None]
         # Between whole latencies the end taps fade, so that the taps are continuous in the latency at any order.
         level = gammatone.log_envelope(filters.order, filters.decay, n.clamp(min=1)).exp()

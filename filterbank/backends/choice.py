@@ -3,19 +3,21 @@
 import importlib.util
 import os
 import shutil
+import warnings
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..core import checks
+from . import notices
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 _CAN_BUILD = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))  # Triton compiles its launcher.
-# Compute capabilities on which `make gpu-check` has shown the Triton kernels right and faster.
-_MEASURED: tuple[tuple[int, int], ...] = ((9, 0),)
+_verdicts: dict[tuple[torch.device, Any, str], bool] = {}
 
 
 class Engine(NamedTuple):
@@ -46,29 +48,57 @@ def check_installed(engine: str) -> None:
 def choose(engines: Mapping[str, Engine], engine: str, load: Callable[[str], Any], x: Tensor, *call: Any) -> str:
     """The first of the engine's back ends whose ``supports(x, *call)`` is true, or else "reference".
 
-    One whose name starts with "cpu" or "triton" is not even imported where it could not run.
+    One whose name starts with "cpu" or "triton" is not even imported where it could not run. Unless Triton is asked
+    for by name, its back end must first pass its own ``check(device)``.
     """
     for name in find(engines, engine).backends:
-        if (name.startswith("cpu") and not x.is_cpu) or (name.startswith("triton") and not _triton_runs(engine, x)):
+        if (name.startswith("cpu") and not x.is_cpu) or (
+            name.startswith("triton") and not _triton_runs(engine, x, load, name)
+        ):
             continue
         if load(name).supports(x, *call):
             return name
     return "reference"
 
 
-def _triton_runs(engine: str, x: Tensor) -> bool:
+def _triton_runs(engine: str, x: Tensor, load: Callable[[str], Any], name: str) -> bool:
     if engine != "triton":
-        return _measured(x.device)
+        return _trusted(x.device, load, name)
     if not x.is_cuda and not INTERPRETED:
         raise ValueError(f'engine="triton" runs on CUDA, but the bank is on {x.device}; move it, or use engine="auto"')
     return True
 
 
-def _measured(device: torch.device) -> bool:
-    if not (device.type == "cuda" and HAS_TRITON and _CAN_BUILD and torch.cuda.is_available()):
+def _can_try(device: torch.device) -> bool:
+    return device.type == "cuda" and HAS_TRITON and _CAN_BUILD and torch.cuda.is_available() and not torch.version.hip
+
+
+def _capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def _trusted(device: torch.device, load: Callable[[str], Any], name: str) -> bool:
+    """Do this back end's kernels compile for the device, and agree there with the reference? It is found out once."""
+    if not _can_try(device):
         return False
-    return torch.version.hip is None and torch.cuda.get_device_capability(device) in _MEASURED
+    if (key := (device, load, name)) not in _verdicts:
+        if _capturing(device):
+            return False  # The check would break the capture, so it waits for an ordinary call.
+        notices.compiling("GPU")
+        # A new thread has none of this one's modes, such as autocast, inference, fake tensors or a compiler's.
+        with ThreadPoolExecutor(1) as thread:
+            fault = thread.submit(lambda: load(name).check(device)).exception()
+        _verdicts[key] = fault is None
+        if fault is not None:
+            reason = f"{type(fault).__name__}: {' '.join(str(fault).split()):.200}"
+            operation = load.__module__.split(".")[2]
+            warnings.warn(
+                f"the Triton kernels for {operation} failed their check on {device} ({reason}), "
+                "so slower code runs in their place",
+                stacklevel=2,
+            )
+    return _verdicts[key]
 
 
 # torch.compile can't trace that question. This is assume_constant_result, without its slow import of the compiler.
-_measured._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_trusted._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -1,11 +1,13 @@
 """What PyTorch is doing with this call, and what that means for an operation with its own backward."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import ctypes
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 
 def portable() -> bool:
@@ -25,6 +27,23 @@ def transformed() -> bool:
 def wants_grad(*tensors: Tensor) -> bool:
     """Will autograd record this call? Only this, never ``train()`` or ``eval()``, chooses a forward path."""
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def snapshot(leaves: Iterable[Any], detached: bool = False) -> tuple[Any, ...] | None:
+    """The leaves' values as a key, if results from them may be reused: on the CPU, in eager mode, with no gradient."""
+    if torch.compiler.is_compiling() or portable() or transformed() or torch._C._len_torch_dispatch_stack():
+        return None
+    recording, parts = torch.is_grad_enabled() and not detached, []
+    for leaf in leaves:
+        if (
+            type(leaf) is not Parameter
+            or not leaf.is_cpu
+            or not leaf.is_contiguous()
+            or (recording and leaf.requires_grad)
+        ):
+            return None
+        parts.append(ctypes.string_at(leaf.data_ptr(), leaf.nbytes))  # A tenth of the time of any way through torch.
+    return b"".join(parts), leaf.dtype
 
 
 def full_precision(x: Tensor) -> contextlib.AbstractContextManager[object]:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
+from ..backends import modes
 from ..core import checks, gammatone, limits, scales
 from ..core.files import PathLike
 from ..core.filters import Filters, Recipe
@@ -56,6 +57,7 @@ class Gammatone(nn.Module):
     raw_gain: nn.Parameter
     raw_phase: nn.Parameter
     stored_form: Tensor
+    fixed_ends: list[int]
     _maps: list[Leaf]
 
     def __init__(
@@ -86,6 +88,7 @@ class Gammatone(nn.Module):
         self.samples_per_period = (
             None if samples_per_period is None else checks.number("samples_per_period", samples_per_period, 2)
         )
+        self.fixed_ends = []
         self.is_detached = False  # True in a view made by `detached`.
         self._maps = [quantity.leaf(self.sample_rate) for quantity in self.quantities.values()]
 
@@ -269,7 +272,29 @@ class Gammatone(nn.Module):
             omega, phase = values["center_freq"] * radians, values["phase"]
         else:  # Multiplying by zero keeps both leaves in the graph, which DDP requires of every trainable parameter.
             omega, phase = values["center_freq"] * 0.0, values["phase"] * 0.0
-        return Recipe(Filters(amplitude, order, decay, omega, phase), self.kernel_size, self.norm)
+        ends = self.fixed_ends if len(self.fixed_ends) > 0 else [self.kernel_size] * self.n_filters
+        return Recipe(Filters(amplitude, order, decay, omega, phase), self.kernel_size, self.norm, ends)
+
+    def snapshot(self) -> tuple[Any, ...] | None:
+        """A key that is equal for as long as the recipe is, or ``None`` where nothing may be reused."""
+        values = modes.snapshot(self._parameters.values(), self.is_detached)
+        return (
+            None
+            if values is None
+            else (
+                *values,
+                self.n_filters,
+                self.kernel_size,
+                self.sample_rate,
+                self.norm,
+                self.carrier,
+                self.samples_per_period,
+            )
+        )
+
+    def fix(self) -> None:
+        """Promise that the filters will not change again, so that a recorded graph can leave out their ended tails."""
+        self.fixed_ends = gammatone.ends(self.recipe().filters, self.kernel_size)
 
     @torch.no_grad()
     def assign(self, values: dict[str, Tensor]) -> None:
@@ -300,7 +325,7 @@ class Gammatone(nn.Module):
         super().__setstate__(state)
         if "_detached" in state:  # Pickled by version 1.
             self.is_detached, self.sized_by_hand = vars(self).pop("_detached"), vars(self).pop("_sized_by_hand")
-            self.fits_kernel = not self.sized_by_hand
+            self.fits_kernel, self.fixed_ends = not self.sized_by_hand, []
             self._maps = [quantity.leaf(self.sample_rate) for quantity in self.quantities.values()]
 
     def _checked(self, name: str, given: Values) -> Tensor:

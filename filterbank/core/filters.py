@@ -21,11 +21,15 @@ class Filters(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """All that makes a bank's taps: ``size`` samples of each filter, over the ``Z`` that ``norm`` names."""
+    """All that makes a bank's taps: ``size`` samples of each filter, over the ``Z`` that ``norm`` names.
+
+    ``ends`` says how many of those each filter can ever need: all, unless the bank has been fixed for export.
+    """
 
     filters: Filters
     size: int
     norm: str
+    ends: list[int]
 
 
 def pack(filters: Filters) -> Tensor:

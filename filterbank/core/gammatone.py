@@ -54,6 +54,14 @@ def needed_length(order: Tensor, decay: Tensor, share: float) -> Tensor:
     return high / (2 * decay)
 
 
+def ends(filters: Filters, size: int) -> list[int]:
+    """For each filter, the number of taps after which its envelope stays 150 dB under its peak."""
+    n = sample_numbers(size, filters.order)
+    curve = envelope(filters.order.detach(), filters.decay.detach(), n)[0]
+    found: list[int] = torch.where(curve < 3e-8, 1.0, n).amax(1).long().tolist()
+    return found
+
+
 def outgrown(order: Tensor, decay: Tensor, size: int) -> bool:
     """Does some envelope keep over ``OUTGROWN`` of its energy past ``size`` taps?"""
     return bool(torch.special.gammaincc(2 * order - 1, decay * (2 * size)).max() > OUTGROWN)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..bank import Gammatone
 from ..core import checks
-from ..ops import convolve, taps
+from ..ops import convolve, stream, taps
 from ..ops.convolve import Span
 from . import streaming
 from .base import BankLayer, as_rows, from_rows
@@ -36,23 +36,23 @@ class Analysis(BankLayer):
         rows = as_rows(self._working(x), 1)[:, None]
         tail = self.bank.kernel_size - 1 if self.mode == "full" else 0
         out = convolve.convolve(rows, self._taps(rows.dtype), Span(0, x.size(-1) + tail, False), self.engine, self.mask)
-        return self._finish(out, x)
+        return from_rows(out if self.analytic else out.to(self._result_dtype(x)), x, 1)
 
     def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
         """Filter the next ``(..., n)`` samples of a stream. For the tails of ``"full"``, end with ``K - 1`` zeros."""
         checks.signal("chunk", chunk)
-        memory = self.bank.kernel_size - 1
-        joined, state = streaming.resume(self._working(chunk), state, memory)
-        filters, kept = streaming.current_filters(self.bank, state, lambda: self._taps(joined.dtype))
-        rows = as_rows(joined, 1)[:, None]
-        out = convolve.convolve(rows, filters, Span(memory, chunk.size(-1), False), self.engine, self.mask)
-        return self._finish(out, chunk), StreamState(streaming.remember(joined, memory), filters=kept)
+        working = self._working(chunk)
+
+        def build() -> stream.Bands:
+            return stream.Bands(self._taps(working.dtype), summed=False, engine=self.engine, mask=self.mask)
+
+        key = self._stream_key(working.dtype, self.analytic)
+        out, state = streaming.step(working, state, self.bank.kernel_size - 1, key, build)
+        return out if self.analytic or working is chunk else out.to(self._result_dtype(chunk)), state
 
     def extra_repr(self) -> str:
         return f"mode={self.mode!r}, analytic={self.analytic}, engine={self.engine!r}"
 
     def _taps(self, dtype: torch.dtype) -> Tensor:
-        return taps.taps(self._recipe(), dtype, self.analytic, convolve.helpers(self.engine))
-
-    def _finish(self, out: Tensor, x: Tensor) -> Tensor:
-        return from_rows(out if self.analytic else out.to(self._result_dtype(x)), x, 1)
+        helpers = convolve.helpers(self.engine)
+        return taps.taps(self._recipe(helpers), dtype, self.analytic, helpers)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,10 @@ from torch import Tensor, nn
 from ..backends import choice, modes
 from ..bank import Gammatone, check_bank
 from ..core import gammatone, limits
-from ..core.filters import Recipe
+from ..core.filters import Filters, Recipe
+from ..ops import taps
+
+_RECIPES: dict[Any, Recipe] = {}  # Kept apart from the modules, so that no copy or pickle of one carries them.
 
 
 class BankLayer(nn.Module):
@@ -36,11 +40,32 @@ class BankLayer(nn.Module):
     def extra_repr(self) -> str:
         return f"engine={self.engine!r}"
 
-    def _recipe(self) -> Recipe:
-        recipe = self.bank.recipe()
+    def _recipe(self, helpers: str) -> Recipe:
+        """The bank's recipe. While it stays the same and wants no gradient, it is made and normalised only once."""
         if not torch.jit.is_scripting():
-            self._watch(recipe)
+            return self._eager_recipe(helpers)
+        return self.bank.recipe()
+
+    @torch.jit.unused
+    def _eager_recipe(self, helpers: str) -> Recipe:
+        key = None if helpers == "reference" else self.bank.snapshot()
+        if key is not None and (known := _RECIPES.get((key, helpers))) is not None:
+            return known
+        if key is None:
+            self._watch(recipe := self.bank.recipe())
+            return recipe
+        with torch.inference_mode(False), torch.no_grad():  # It may later be saved for the input's gradient.
+            self._watch(recipe := self.bank.recipe())
+            recipe = taps.normalised(recipe._replace(filters=Filters(*map(torch.clone, recipe.filters))), helpers)
+        if len(_RECIPES) >= 16:
+            _RECIPES.clear()
+        _RECIPES[key, helpers] = recipe
         return recipe
+
+    def _stream_key(self, *settings: Any) -> tuple[Any, ...] | None:
+        """What a stream's stepper depends on, or ``None`` if it can't be kept."""
+        bank = self.bank.snapshot()
+        return None if bank is None or None in settings else (bank, self.engine, *settings)
 
     @torch.jit.unused
     def _watch(self, recipe: Recipe) -> None:
@@ -61,9 +86,13 @@ class BankLayer(nn.Module):
 
     def _working(self, x: Tensor) -> Tensor:
         """``x`` in the dtype to compute in."""
-        device = self.bank.device
-        if x.device != device:
-            raise ValueError(f"the input is on {x.device} but the bank is on {device}; move one of them with .to()")
+        leaf = self.bank.raw_gain
+        if x.device != leaf.device:
+            raise ValueError(
+                f"the input is on {x.device} but the bank is on {leaf.device}; move one of them with .to()"
+            )
+        if x.dtype == torch.float32 and leaf.dtype == torch.float32:
+            return x
         return x.to(torch.promote_types(self._result_dtype(x), torch.float32))
 
 

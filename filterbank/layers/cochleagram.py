@@ -8,8 +8,7 @@ from torch import Tensor
 from ..backends import modes
 from ..bank import Gammatone
 from ..core import checks, limits
-from ..ops import energy, pcen, taps
-from ..ops.energy import Framing
+from ..ops import energy, pcen, stream
 from . import compression as compress
 from . import streaming
 from .base import BankLayer, as_rows, from_rows
@@ -74,7 +73,8 @@ class Cochleagram(BankLayer):
                 lengths = _checked_lengths(lengths, x)
             lengths = lengths.reshape(-1, 1)
             rows = torch.where(torch.arange(rows.size(1), dtype=torch.int64, device=x.device) < lengths, rows, 0.0)
-        frames = energy.energy(rows, self._recipe(), hop, self.win_length, self.engine, self.mask)
+        recipe = self._recipe(energy.helpers(self.engine))
+        frames = energy.energy(rows, recipe, hop, self.win_length, self.engine, self.mask)
         if lengths is not None:
             starts = torch.arange(frames.size(2), dtype=torch.int64, device=x.device) * hop
             frames = torch.where((starts < lengths)[:, None], frames, 0.0)
@@ -84,24 +84,19 @@ class Cochleagram(BankLayer):
     def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
         """The frames that end within the next ``(..., n)`` samples. For a partial last one, fill its hop with zeros."""
         checks.signal("chunk", chunk)
-        hop, memory = self.hop_length, self.bank.kernel_size + self.win_length
-        joined, state = streaming.resume(self._working(chunk), state, memory)
-        recipe, kept = streaming.current_filters(
-            self.bank, state, lambda: taps.normalised(self._recipe(), energy.helpers(self.engine))
-        )
-        done, seen = state.seen // hop, state.seen + chunk.size(-1)
-        framing = Framing(recipe.size, hop, self.win_length, memory + hop - state.seen % hop, seen // hop - done)
-        out = energy.frames(as_rows(joined, 1), recipe, framing, self.engine, self.mask)
-        carry = state.smoothed
-        if self.pcen is not None and carry is None:
-            carry = out.new_zeros(out.shape[:2])
-        if self.pcen is None:
-            out = self._compress(out)
-        elif out.size(2):
-            values = self.pcen.values(out.dtype)
-            out, carry = pcen.step(out, values, self.pcen.eps, self.pcen.engine, carry=carry, seen=done)
-        state = StreamState(streaming.remember(joined, memory), seen, carry, kept)
-        return from_rows(out.to(self._result_dtype(chunk)), chunk, 1), state
+        working, compressor, hop, win = self._working(chunk), self.pcen, self.hop_length, self.win_length
+
+        def build() -> stream.Frames:
+            values = None
+            if compressor is not None:
+                values = stream.Compressor(compressor.values(working.dtype), compressor.eps, compressor.engine)
+            recipe = self._recipe(energy.helpers(self.engine))
+            return stream.Frames(recipe, hop=hop, win=win, compressor=values, engine=self.engine, mask=self.mask)
+
+        key = self._stream_key(working.dtype, hop, win, () if compressor is None else compressor.snapshot())
+        out, state = streaming.step(working, state, self.bank.kernel_size + win, key, build)
+        out = self._compress(out) if compressor is None else out
+        return out if working is chunk else out.to(self._result_dtype(chunk)), state
 
     def extra_repr(self) -> str:
         sizes = f"hop_length={self.hop_length}, win_length={self.win_length}"

@@ -1,14 +1,11 @@
 """The state that ``step`` takes and returns."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from ..bank import Gammatone
-
-Built = TypeVar("Built")
+from ..ops import stream
 
 
 class StreamState(NamedTuple):
@@ -17,7 +14,8 @@ class StreamState(NamedTuple):
     history: Tensor
     seen: int = 0
     smoothed: Tensor | None = None
-    filters: tuple[Tensor, Any] | None = None
+    filters: tuple[Any, Any] | None = None  # a key, and the stepper that is right for as long as the key is
+    shortcut: Any = None
 
     def detach(self) -> "StreamState":
         """The same state without its graph, so that the next chunk can have a backward pass of its own."""
@@ -25,8 +23,18 @@ class StreamState(NamedTuple):
         return self._replace(history=self.history.detach(), smoothed=smoothed)
 
 
-def resume(chunk: Tensor, state: StreamState | None, memory: int) -> tuple[Tensor, StreamState]:
-    """The chunk with the ``memory`` samples before it, and the state that was or would have been passed."""
+def step(
+    chunk: Tensor, state: StreamState | None, memory: int, key: Any, build: Callable[[], stream.Frames | stream.Bands]
+) -> tuple[Tensor, StreamState]:
+    """Carry a stream on by one chunk.
+
+    Args:
+        chunk: Checked, and in the dtype to compute in.
+        state: What the last call returned.
+        memory: How many samples back the output can depend on.
+        key: Stays equal while ``build`` would give the same; ``None`` if nothing may be reused.
+        build: Makes the stepper.
+    """
     if state is None:
         state = StreamState(chunk.new_zeros(*chunk.shape[:-1], memory))
     elif not isinstance(state, StreamState):
@@ -38,24 +46,14 @@ def resume(chunk: Tensor, state: StreamState | None, memory: int) -> tuple[Tenso
             f"a chunk of shape {list(chunk.shape)} does not continue this stream, whose chunks had leading axes "
             f"{list(state.history.shape[:-1])}; keep one state per layer and stream, and start each from state=None"
         )
-    return torch.cat([state.history, chunk], -1), state
-
-
-def remember(joined: Tensor, memory: int) -> Tensor:
-    """The end of ``joined``, copied if it would keep a long chunk alive."""
-    end = joined[..., joined.size(-1) - memory :]
-    return end.clone() if joined.size(-1) > 2 * memory else end
-
-
-def current_filters(
-    bank: Gammatone, state: StreamState, build: Callable[[], Built]
-) -> tuple[Built, tuple[Tensor, Built] | None]:
-    """``build()``, and what to keep of it. It is reused while the bank has not changed and wants no gradient."""
-    leaves = bank.leaves()
-    if not leaves[0].is_cpu or torch.compiler.is_compiling() or (torch.is_grad_enabled() and bank.trainable):
-        return build(), None  # Off the CPU, comparing values would stall the device.
-    values = torch.cat(leaves).detach()
-    if state.filters is not None and torch.equal(values, state.filters[0]):
-        return state.filters[1], state.filters
-    filters = build()
-    return filters, (values, filters)
+    history, seen, smoothed, kept, shortcut = state
+    stepper: stream.Stepper
+    if key is None or chunk.requires_grad or history.requires_grad or (smoothed is not None and smoothed.requires_grad):
+        stepper, kept = build(), None
+        smoothed = None if smoothed is None else smoothed.clone()  # Autograd can't save what inference_mode made.
+    elif kept is not None and isinstance(kept[0], tuple) and kept[0] == key:
+        stepper = kept[1]
+    else:
+        kept = key, (stepper := stream.faster(build(), chunk))
+    out, carry = stepper.step(chunk, stream.Carry(history, seen, smoothed, shortcut))
+    return out, StreamState(carry.history, carry.seen, carry.smoothed, kept, carry.shortcut)

@@ -6,7 +6,7 @@ from torch import Tensor
 from ..bank import Gammatone
 from ..core import checks
 from ..core.events import Events, check_events
-from ..ops import convolve, scatter, taps
+from ..ops import convolve, scatter, stream, taps
 from ..ops.convolve import Span
 from . import streaming
 from .base import BankLayer, as_rows, from_rows
@@ -56,15 +56,17 @@ class Synthesis(BankLayer):
     def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
         """Synthesise the next ``(..., C, n)`` samples of a stream."""
         checks.signal("chunk", chunk, self.bank.n_filters)
-        memory = self.bank.kernel_size - 1
-        joined, state = streaming.resume(self._working(chunk), state, memory)
-        filters, kept = streaming.current_filters(self.bank, state, lambda: self._taps(joined.dtype))
-        out = convolve.convolve(as_rows(joined, 2), filters, Span(memory, chunk.size(-1), True), self.engine, self.mask)
-        out = from_rows(out[:, 0].to(self._result_dtype(chunk)), chunk, 2)
-        return out, StreamState(streaming.remember(joined, memory), filters=kept)
+        working = self._working(chunk)
+
+        def build() -> stream.Bands:
+            return stream.Bands(self._taps(working.dtype), summed=True, engine=self.engine, mask=self.mask)
+
+        out, state = streaming.step(working, state, self.bank.kernel_size - 1, self._stream_key(working.dtype), build)
+        return out if working is chunk else out.to(self._result_dtype(chunk)), state
 
     def _taps(self, dtype: torch.dtype) -> Tensor:
-        return taps.taps(self._recipe(), dtype, False, convolve.helpers(self.engine))
+        helpers = convolve.helpers(self.engine)
+        return taps.taps(self._recipe(helpers), dtype, False, helpers)
 
     def _dense(self, x: Tensor, length: int | None, summed: bool) -> Tensor:
         checks.signal("the input", x, self.bank.n_filters)

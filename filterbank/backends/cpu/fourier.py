@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .runtime import inline, kernel
+from .runtime import helper, inline
 from .simd import LANES, aligned, load, pointer, store, times, times_conj, transpose
 
 GAP = 80  # Keeps the real and the imaginary parts out of each other's cache sets.
@@ -69,7 +69,7 @@ def _transpose_all(z: Any, size: int) -> None:
         transpose(pointer(z, size + GAP + base))
 
 
-@kernel
+@helper
 def forward(z: Any, size: int, passes: ndarray, twiddles: ndarray) -> None:
     for index in range(len(passes)):
         radix, span, table = passes[index, 0], passes[index, 1], pointer(twiddles, passes[index, 2])
@@ -98,7 +98,7 @@ def forward(z: Any, size: int, passes: ndarray, twiddles: ndarray) -> None:
                     put(z, size, i + 3 * q, _turn(tr - vi, ti + vr, w, 2))
 
 
-@kernel
+@helper
 def inverse(z: Any, size: int, passes: ndarray, twiddles: ndarray) -> None:
     for index in range(len(passes) - 1, -1, -1):
         radix, span, table = passes[index, 0], passes[index, 1], pointer(twiddles, passes[index, 2])

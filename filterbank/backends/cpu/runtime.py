@@ -2,39 +2,76 @@
 
 import contextlib
 import ctypes
+import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 import torch
 from numba import extending
+from numba.core import event
 from torch import Tensor
+
+from .. import notices
 
 Task = TypeVar("Task")
 
 # Sums may be reordered and fused, which lets them vectorise. NaN and infinity keep their meaning.
-_FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+_INNER = _OPTIONS | {"no_cpython_wrapper": True}
 _WORKER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first call, without the GIL, and cache the code on disk if any cache folder can be written.
+def _source_hash() -> str:
+    """Of every file that kernels are built from. Numba's own cache watches only the file of the kernel itself."""
+    package = Path(__file__).parents[2]
+    files = [*package.glob("backends/cpu/*.py"), *package.glob("ops/*/cpu*.py"), *package.glob("ops/*/cpu/*.py")]
+    files.append(package / "ops/energy/sections.py")
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()[:12]
 
-    Numba watches only the kernel's own file. After editing a helper or a constant elsewhere, delete ``__pycache__``.
-    """
-    options: dict[str, Any] = {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
+
+_SOURCES = _source_hash()
+
+
+class _Notice(event.Listener):
+    """Numba tells of a compilation only when the cache has missed."""
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("filterbank."):
+            notices.compiling("CPU")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first call, without the GIL, and cache the code on disk if any cache folder can be written."""
+    function.__qualname__ += f".{_SOURCES}"  # The cache's files are named after this.
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     except RuntimeError:
-        return numba.njit(**options)(function)
+        return numba.njit(nogil=True, **_OPTIONS)(function)
+
+
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that only kernels call. It needs no wrapper for Python, which saves compiling time."""
+    return numba.njit(**_INNER)(function)
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a helper into each kernel that calls it."""
-    return numba.njit(forceinline=True, fastmath=_FASTMATH, error_model="numpy")(function)
+    return numba.njit(forceinline=True, **_INNER)(function)
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -23,6 +23,7 @@ _CHOSEN = getattr(config, "CPU_FEATURES", None)
 _FEATURES = binding.get_host_cpu_features().flatten() if _X86 and _CHOSEN is None else _CHOSEN
 LANES = 16 if "+avx512f" in (_FEATURES or "") else 8
 
+LINE = 16  # floats in a cache line
 FLUSH = 0x8040  # flush-to-zero and denormals-are-zero, in the MXCSR register
 
 _INT = ir.IntType(32)
@@ -113,17 +114,40 @@ def splat(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def total(_: Any, value: Any) -> Any:
-    """The sum of the lanes."""
+def totals(_: Any, base: Any) -> Any:
+    """The sums of the lanes of the ``LANES`` vectors at ``base``, as one vector."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rest, half = args[0], LANES // 2
-        while half:
-            rest = builder.fadd(rest, builder.shuffle_vector(rest, rest, _lanes([i ^ half for i in range(LANES)])))
-            half //= 2
-        return builder.extract_element(rest, _INT(0))
+        rows = [builder.load(address(builder, args[0], _INT(row * LANES)), align=4) for row in range(LANES)]
+        even, odd = (_lanes(list(range(first, 2 * LANES, 2))) for first in (0, 1))
+        while len(rows) > 1:
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows = [builder.fadd(builder.shuffle_vector(*p, even), builder.shuffle_vector(*p, odd)) for p in pairs]
+        return rows[0]
 
-    return types.float32(vector), emit
+    return vector(base), emit
+
+
+@intrinsic
+def take_next(_: Any, counter: Any) -> Any:
+    """Add 1 to an int64 that threads share, and return what it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", args[0], ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counter), emit
+
+
+@intrinsic
+def on_a_line(_: Any, base: Any) -> Any:
+    """The first cache line's start from ``base`` on. It is at most ``LINE`` floats further."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = ir.IntType(64)
+        skip = builder.lshr(builder.and_(builder.neg(builder.ptrtoint(args[0], word)), word(63)), word(2))
+        return builder.gep(args[0], [skip])
+
+    return base(base), emit
 
 
 @intrinsic

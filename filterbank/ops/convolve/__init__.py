@@ -39,13 +39,15 @@ def unrecorded(x: Tensor, taps: Tensor, span: Span) -> op.Backend:
 
 def backend(x: Tensor, taps: Tensor, span: Span, engine: str) -> str:
     """The name of the back end for this call."""
-    if engine == "auto" and not x.is_cpu and (torch.compiler.is_compiling() or _work(x, taps, span) > 2**33):
-        engine = "fft"  # Triton starts sooner, and cuFFT wins on large inputs.
+    if engine == "auto" and not x.is_cpu and (torch.compiler.is_compiling() or not _suits_triton(x, taps, span)):
+        engine = "fft"
     return choice.choose(ENGINES, engine, op.load, x, taps, span)
 
 
-def _work(x: Tensor, taps: Tensor, span: Span) -> int:
-    return x.size(0) * span.length * taps.numel()
+def _suits_triton(x: Tensor, taps: Tensor, span: Span) -> bool:
+    """It starts sooner, and cuFFT wins on large inputs: before Ampere, where it gets no tensor cores, earlier."""
+    old = x.is_cuda and torch.cuda.is_available() and torch.cuda.get_device_capability(x.device) < (8, 0)
+    return x.size(0) * span.length * taps.numel() <= (2**30 if old else 2**33)
 
 
 def _eager(x: Tensor, taps: Tensor, span: Span, engine: str, mask: Tensor | None) -> Tensor:

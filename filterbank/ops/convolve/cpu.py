@@ -13,7 +13,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from ...backends.cpu.fourier import GAP, MIN_SIZE, forward, get, inverse, plan, put
-from ...backends.cpu.runtime import array, empty, inline, kernel, run, shares
+from ...backends.cpu.runtime import array, empty, helper, inline, kernel, run, shares
 from ...backends.cpu.simd import LANES, aligned, pointer, times, times_conj
 from .span import Span
 
@@ -21,7 +21,7 @@ from .span import Span
 _REAL, _PAIRED, _INTERLEAVED = np.arange(3)
 
 
-@kernel
+@helper
 def _fetch(z: Any, size: int, row: Any, length: int, begin: int, width: int, step: int, layout: int) -> None:
     """Fill a buffer with ``width`` samples from ``begin``, and zeros wherever there are none."""
     for part in range(2):
@@ -41,7 +41,7 @@ def _fetch(z: Any, size: int, row: Any, length: int, begin: int, width: int, ste
             out[i] = 0
 
 
-@kernel
+@helper
 def _deliver(z: Any, size: int, row: Any, length: int, begin: int, step: int, layout: int) -> None:
     """The reverse of :func:`_fetch`: write ``step`` samples of each part."""
     if layout == _INTERLEAVED:
@@ -54,7 +54,7 @@ def _deliver(z: Any, size: int, row: Any, length: int, begin: int, step: int, la
                 out[i] = values[i]
 
 
-@kernel
+@helper
 def _multiply(out: Any, a: Any, b: Any, size: int, conjugate: bool, add: bool) -> None:
     for i in range(0, size, LANES):
         (ar, ai), (br, bi) = get(a, size, i), get(b, size, i)

@@ -5,55 +5,72 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ...backends.cpu.rows import largest
 from ...backends.cpu.runtime import array, kernel
 from ...backends.cpu.simd import LANES, load, pointer, splat, store
 from .cpu import gradients
 from .span import Span
 
-__all__ = ["convolve", "gradients", "supports"]
+__all__ = ["Taps", "convolve", "convolve_rows", "gradients", "room", "supports"]
 
 _TILE = 10 * LANES
+_MARGIN = 4 * LANES  # zeros at each end of a filter's taps
+
+
+class Taps:
+    """Real taps with margins, and where each filter ends, but for 1e-6 of its norm. Most are far under K."""
+
+    def __init__(self, taps: Tensor) -> None:
+        self.padded, self.ends = np.pad(array(taps), ((0, 0), (_MARGIN, _MARGIN))), np.empty(len(taps), np.int64)
+        _trim(self.padded, self.ends)
 
 
 @kernel
-def _convolve(out: ndarray, x: ndarray, taps: ndarray, start: int, length: int, scratch: ndarray) -> None:
-    """Ten vectors of output at a time. Two loads of the input each meet five taps, a vector's length apart."""
-    width = taps.shape[1]
-    signal, h, result = pointer(scratch[0], 0), pointer(scratch[1], _TILE), pointer(scratch[2], 0)
-    origin = width + 2 * _TILE  # Where the first output's own sample lies in `signal`.
-    for c in range(len(taps)):
-        # Taps under 2^-23 of the filter's peak are lost in float32 rounding, and most filters are far shorter than K.
-        bits, end, floor = taps[c].view(np.int32), 0, -(2**31)
-        for first in range(0, width, 256):
-            top = largest(bits[first : first + 256])
-            if top > floor:
-                end, floor = min(first + 256, width), max(floor, top - (23 << 23))
-        while end > 64 and largest(bits[end - 64 : end]) <= floor:
-            end -= 64
-        for k in range(end):
-            h[k] = taps[c, k]
-        for k in range(end, end + 4 * LANES):
-            h[k] = 0
-        for item in range(len(x)):
-            if x.shape[1] > 1 or len(x) > 1 or c == 0:
-                row = pointer(x[item, c if x.shape[1] > 1 else 0], start)
-                for i in range(-min(start, end if x.shape[1] > 1 or len(x) > 1 else width), length):
-                    signal[origin + i] = row[i]
+def _trim(padded: ndarray, ends: ndarray) -> None:
+    for c in range(len(padded)):
+        whole = tail = 0.0
+        for k in range(padded.shape[1]):
+            whole += np.float64(padded[c, k]) ** 2
+        end = padded.shape[1] - 2 * _MARGIN
+        while end > 0:
+            tail += np.float64(padded[c, _MARGIN + end - 1]) ** 2
+            if not tail <= 1e-12 * whole:
+                break
+            end -= 1
+            padded[c, _MARGIN + end] = 0
+        ends[c] = end
+
+
+def room(start: int, length: int) -> int:
+    """Floats of scratch, which must start as zeros, for :func:`convolve_rows`."""
+    return start + length + 4 * _TILE
+
+
+@kernel
+def convolve_rows(out: ndarray, x: ndarray, taps: ndarray, ends: ndarray, start: int, scratch: ndarray) -> None:
+    """Add ten vectors of output at a time. Two loads of the input each meet five taps, a vector's length apart."""
+    length, result = out.shape[2], pointer(scratch, 0)
+    signal = pointer(scratch, 2 * _TILE + start)  # At the first output's own sample.
+    for item in range(len(x)):
+        for c in range(len(taps)):
+            h, end = pointer(taps, c * taps.shape[1] + _MARGIN), ends[c]
+            if x.shape[1] > 1 or c == 0:
+                row = pointer(x, (item * x.shape[1] + (c if x.shape[1] > 1 else 0)) * x.shape[2] + start)
+                for i in range(-min(start, end) if x.shape[1] > 1 else -start, length):
+                    signal[i] = row[i]
+            target = pointer(out, (item * out.shape[1] + (c if out.shape[1] > 1 else 0)) * length)
             for t in range(0, length, _TILE):
                 y0 = y1 = y2 = y3 = y4 = y5 = y6 = y7 = y8 = y9 = splat(0.0)
-                for k in range(-4 * LANES, end):
-                    u, v = load(signal, origin + t - k), load(signal, origin + t - k + 5 * LANES)
+                for k in range(-_MARGIN, min(end, start + t + _TILE)):
+                    u, v = load(signal, t - k), load(signal, t - k + 5 * LANES)
                     y0, y5 = y0 + u * splat(h[k]), y5 + v * splat(h[k])
                     y1, y6 = y1 + u * splat(h[k + LANES]), y6 + v * splat(h[k + LANES])
                     y2, y7 = y2 + u * splat(h[k + 2 * LANES]), y7 + v * splat(h[k + 2 * LANES])
                     y3, y8 = y3 + u * splat(h[k + 3 * LANES]), y8 + v * splat(h[k + 3 * LANES])
                     y4, y9 = y4 + u * splat(h[k + 4 * LANES]), y9 + v * splat(h[k + 4 * LANES])
                 for index, y in enumerate((y0, y1, y2, y3, y4, y5, y6, y7, y8, y9)):
-                    store(result, t + index * LANES, y)
-            target = pointer(out[item, c if out.shape[1] > 1 else 0], 0)
-            for t in range(length):
-                target[t] += result[t]
+                    store(result, index * LANES, y)
+                for i in range(min(length - t, _TILE)):
+                    target[t + i] += result[i]
 
 
 def supports(x: Tensor, taps: Tensor, span: Span) -> bool:
@@ -65,6 +82,6 @@ def supports(x: Tensor, taps: Tensor, span: Span) -> bool:
 def convolve(x: Tensor, taps: Tensor, span: Span) -> Tensor:
     start, length, summed = span
     out = np.zeros((len(x), 1 if summed else len(taps), length), np.float32)
-    scratch = np.zeros((3, taps.size(1) + length + 4 * _TILE), np.float32)
-    _convolve(out, array(x), array(taps), start, length, scratch)
+    trimmed = Taps(taps)
+    convolve_rows(out, array(x), trimmed.padded, trimmed.ends, start, np.zeros(room(start, length), np.float32))
     return torch.from_numpy(out)

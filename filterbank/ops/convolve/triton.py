@@ -5,7 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...backends.triton import launch
+from ...backends.triton import agree, launch, sample
+from . import reference
 from .span import Span
 from .triton_toeplitz import WIDTH, filter_rows, narrow, reach, read, wide
 
@@ -130,3 +131,13 @@ def gradients(
         if taps.is_complex():
             grad_taps = torch.complex(*grad_taps.chunk(2))
     return grad_x, grad_taps
+
+
+def check(device: torch.device) -> None:
+    """Raise unless the kernels agree with the reference on this device."""
+    x, taps, grad, span = sample(2, 1, 150), sample(2, 70), sample(2, 2, 150), Span(0, 150, False)
+    there = x.to(device), taps.to(device)
+    found = convolve(*there, span), *gradients(grad.to(device), *there, start=0, for_x=True, for_taps=True)
+    leaves = x.double().requires_grad_(), taps.double().requires_grad_()
+    want = reference.convolve(*leaves, span, None)
+    agree(found, [want, *torch.autograd.grad(want, leaves, grad.double())], 1e-5)

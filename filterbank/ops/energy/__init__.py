@@ -7,7 +7,7 @@ from ...backends import choice, modes
 from ...backends.choice import Engine
 from ...core.filters import Recipe, pack
 from .. import taps
-from . import fft, op, reference
+from . import blocks, fft, op, reference
 from .framing import Framing, Slopes
 
 # The recursions are float32, and accurate to match. Float64 goes by FFT, which keeps its precision.
@@ -24,13 +24,18 @@ ENGINES = {
 def energy(x: Tensor, recipe: Recipe, hop: int, win: int, engine: str, mask: Tensor | None = None) -> Tensor:
     """The ``ceil(T / hop)`` causal frames of whole signals. "masked" needs its ``mask``."""
     if not torch.jit.is_scripting() and not modes.portable():
+        if engine == "auto" and x.device.type == "mps" and x.numel() and not modes.wants_grad(x, *recipe.filters):
+            with modes.full_precision(x):  # Under autograd it would keep every sub-band, which the FFT does not.
+                return blocks.energy(x, recipe, hop, win)
         return frames(x, recipe, Framing(recipe.size, hop, win, hop, (x.size(1) + hop - 1) // hop), engine, mask)
-    return reference.portable(x, recipe, hop, win)
+    return blocks.energy(x, recipe, hop, win)
 
 
 def helpers(engine: str) -> str:
     """The engine for the norms before this one, and for PCEN after it."""
-    return choice.find(ENGINES, engine).helpers
+    if not torch.jit.is_scripting():
+        return choice.find(ENGINES, engine).helpers
+    return "reference"
 
 
 def frames(x: Tensor, recipe: Recipe, framing: Framing, engine: str, mask: Tensor | None = None) -> Tensor:

@@ -31,7 +31,7 @@ def _tiles(x: Tensor, filters: int, framing: Framing) -> Iterator[tuple[slice, s
 def _complex_taps(packed: Tensor, size: int, dtype: torch.dtype, slopes: Slopes) -> list[Tensor]:
     """The taps, then their slopes in the order and in the decay, where asked for."""
     filters = unpack(packed)
-    sets = [parts := plain_taps.parts(Recipe(filters, size, "none"), True)]
+    sets = [parts := plain_taps.parts(Recipe(filters, size, "none", []), True)]
     u = (filters.decay / filters.order)[:, None] * gammatone.sample_numbers(size, packed)
     if slopes.order:
         sets.append(parts * u.log())

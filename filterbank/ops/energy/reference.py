@@ -1,4 +1,4 @@
-"""Frame energies by their definition, in convolutions. Both forms hold every sub-band."""
+"""Frame energies by their definition, in convolutions. It holds every sub-band."""
 
 from torch import Tensor
 from torch.nn import functional
@@ -6,8 +6,7 @@ from torch.nn import functional
 from ...backends import modes
 from ...core.filters import Recipe
 from .. import convolve, taps
-from ..taps import reference as plain_taps
-from .framing import Framing, pool, window
+from .framing import Framing, pool
 
 
 def energy(x: Tensor, recipe: Recipe, framing: Framing, engine: str, mask: Tensor | None) -> Tensor:
@@ -17,12 +16,3 @@ def energy(x: Tensor, recipe: Recipe, framing: Framing, engine: str, mask: Tenso
     with modes.full_precision(x):
         power = functional.pad(bands.real.square() + bands.imag.square(), (-framing.start, 0))
         return pool(power, framing.hop, framing.win)
-
-
-def portable(x: Tensor, recipe: Recipe, hop: int, win: int) -> Tensor:
-    """A whole signal's frames, with no complex number and no size worked out in Python."""
-    parts = plain_taps.parts(recipe, True).to(x.dtype)
-    padded = functional.pad(x[:, None], (recipe.size - 1 + win - hop, hop - 1))
-    power = functional.conv1d(padded, parts.flatten(0, 1).flip(1)[:, None]).square()
-    power = power[:, : parts.size(1)] + power[:, parts.size(1) :]
-    return functional.conv2d(power[:, None], window(win, x)[None, None, None, :], stride=(1, hop))[:, 0]

@@ -26,3 +26,10 @@ SLOPE_WEIGHT = 1 / 3  # The slopes' responses may be three times as far off.
 ROUNDING = 3e-7  # float32 noise, charged on the sum of the terms' magnitudes
 DEPTH = 18.0  # An envelope has ended once it is exp(-DEPTH) of its peak.
 MAX_LOG_GAIN = 83.0  # A cascade's gain, split between input and weights, must leave float32 room at both ends.
+
+# Reading a filter out at every D-th sample errs only where two components of its output beat at a multiple of 1 / D.
+STRIDES = (8, 6, 4, 3, 2)
+GRAIN = 24  # Every stride divides this, so work that starts at a multiple of it reads out the same samples.
+READS_PER_WINDOW = 48  # at least
+FAINT = 3e-7  # A component this far down the skirt moves a frame at FLOOR by 0.03 dB at most.
+SLOPE_FAINT = 3e-4  # For the slopes, one of two components that can beat lies at least this far down.

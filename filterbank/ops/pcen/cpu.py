@@ -8,7 +8,7 @@ import torch
 from numpy import float32, int32, ndarray
 from torch import Tensor
 
-from ...backends.cpu.runtime import array, empty, inline, kernel, run, shares
+from ...backends.cpu.runtime import array, empty, helper, inline, kernel, run, shares
 
 _ONE, _TWO, _LN2 = float32(1), float32(2), float32(math.log(2))
 _ATANH = tuple(float32(2 / power) for power in (9, 7, 5, 3, 1))
@@ -40,7 +40,7 @@ def _exp(x: float32) -> tuple[float32, float32]:
     return value, series if power == 0 else value - _ONE
 
 
-@kernel
+@helper
 def _weights(inverse: ndarray, slope: ndarray, keep: float, seen: int) -> None:
     """1 / the sum of the smoother's weights at each frame, and the slope of that sum's logarithm in ``keep``."""
     weight, change = (1 - keep**seen) / (1 - keep), 0.0
@@ -74,6 +74,25 @@ def _normalise(
                 level = eps + totals[t] * inverse[t]
                 ratio = row[t] * _exp(-alpha * _log(level, level - _ONE))[0] / delta
                 target[t] = offset * _exp(root * _log(_ONE + ratio, ratio))[1]
+
+
+@helper
+def across_filters(frames: ndarray, totals: ndarray, row: int, values: ndarray, eps: float, seen: int) -> None:
+    """Normalise the few frames of one row of a stream in place. The loop that vectorises is the one over filters."""
+    column = np.empty(frames.shape[1], float32)
+    for t in range(frames.shape[2]):
+        for c in range(len(column)):
+            column[c] = frames[row, c, t]
+        for c in range(len(column)):
+            smoothing, alpha, delta, root = values[0, c], values[1, c], values[2, c], values[3, c]
+            keep = max(_ONE - smoothing, float32(1e-30))
+            totals[row, c] = total = keep * totals[row, c] + column[c]
+            faded = max(float32(seen + t + 1) * _log(keep, keep - _ONE), float32(-80))
+            level = eps + total * (keep - _ONE) / _exp(faded)[1]
+            ratio = column[c] * _exp(-alpha * _log(level, level - _ONE))[0] / delta
+            column[c] = _exp(root * _log(delta, delta - _ONE))[0] * _exp(root * _log(_ONE + ratio, ratio))[1]
+        for c in range(len(column)):
+            frames[row, c, t] = column[c]
 
 
 @kernel

@@ -7,7 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...backends.triton import launch
+from ...backends.triton import agree, launch, sample
+from . import reference
 
 BLOCK = 512
 
@@ -118,3 +119,13 @@ def gradients(
     own = {"by_energy": by_energy, "by_values": by_values, "kept": kept, "grad": grad.contiguous()}
     launch(backward, len(energy) * energy.size(1), **own, **_shared(energy, values, eps), FOR_ENERGY=for_energy)
     return by_energy if for_energy else energy.new_empty(0), by_values.sum(0) if for_values else values.new_empty(0)
+
+
+def check(device: torch.device) -> None:
+    """Raise unless the kernels agree with the reference on this device."""
+    energy, grad, values = sample(1, 2, 20).exp(), sample(1, 2, 20).flip(2), 0.2 + 0.6 * sample(4, 2).sigmoid()
+    there = energy.to(device), values.to(device), 1e-10
+    found = normalise(*there, None, 0)[0], *gradients(grad.to(device), *there, for_energy=True, for_values=True)
+    leaves = energy.double().requires_grad_(), values.double().requires_grad_()
+    want = reference.normalise(*leaves, 1e-10, carry=None, seen=0, frames=20)[0]
+    agree(found, [want, *torch.autograd.grad(want, leaves, grad.double())], 1e-4)

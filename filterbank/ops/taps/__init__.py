@@ -35,7 +35,7 @@ def normalised(recipe: Recipe, engine: str) -> Recipe:
     else:
         log_norm = op.log_norm(pack(recipe.filters), recipe.size, recipe.norm, backend)[0]
     amplitude = recipe.filters.amplitude * (-log_norm).exp()
-    return Recipe(recipe.filters._replace(amplitude=amplitude), recipe.size, "none")
+    return recipe._replace(filters=recipe.filters._replace(amplitude=amplitude), norm="none")
 
 
 def _choose(recipe: Recipe, engine: str) -> str:

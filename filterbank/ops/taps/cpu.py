@@ -9,7 +9,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ...backends.cpu.runtime import array, empty, inline, kernel
+from ...backends.cpu.runtime import array, empty, helper, inline, kernel
 from ...core.filters import Filters, Recipe
 
 _SERIES = tuple(1 / math.factorial(power) for power in range(15, -1, -1))
@@ -32,7 +32,7 @@ def _exp(x: float) -> float:
     return value
 
 
-@kernel
+@helper
 def envelope(out: ndarray, order: float, decay: float, log_n: ndarray, depth: float) -> tuple[int, float]:
     """Fill ``out`` with the envelope at a peak of 1, until it has fallen by ``exp(-depth)``.
 
@@ -57,7 +57,7 @@ def envelope(out: ndarray, order: float, decay: float, log_n: ndarray, depth: fl
     return end, peak + order * (math.log(decay / order) + 1)
 
 
-@kernel
+@helper
 def _carrier(cos: ndarray, sin: ndarray, omega: float, phase: float, count: int) -> None:
     """``cos`` and ``sin`` of ``omega n + phase``, by rotating what is known so far to double it."""
     cos[0], sin[0] = math.cos(omega + phase), math.sin(omega + phase)

@@ -58,7 +58,7 @@ def _norm_backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ..
     if not torch.is_grad_enabled():
         return grad * slopes, None, None, None
     grads = modes.differentiable_grads(
-        lambda rows: reference.log_norm(Recipe(unpack(rows), ctx.size, ctx.norm)), [packed], [True], grad
+        lambda rows: reference.log_norm(Recipe(unpack(rows), ctx.size, ctx.norm, [])), [packed], [True], grad
     )
     return *grads, None, None, None
 
@@ -96,7 +96,7 @@ def _taps_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return taps_backward(grad, *ctx.saved_tensors, ctx.backend), None, None, None, None
 
     def plain(packed: Tensor) -> Tensor:
-        return reference.parts(Recipe(unpack(packed), grad.size(2), "none"), len(grad) == 2).to(grad.dtype)
+        return reference.parts(Recipe(unpack(packed), grad.size(2), "none", []), len(grad) == 2).to(grad.dtype)
 
     grads = modes.differentiable_grads(plain, ctx.saved_tensors, [True], grad)
     return *grads, None, None, None, None

@@ -8,8 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...backends.triton import launch
-from ...core.filters import Recipe
+from ...backends.triton import agree, launch, sample, sample_filters
+from ...core.filters import Recipe, unpack
+from . import reference
 
 BLOCK = tl.constexpr(512)
 
@@ -127,3 +128,14 @@ def gradients(grad: Tensor, packed: Tensor) -> Tensor:
     tensors = {"out": out, "grad": grad.contiguous(), "table": packed.contiguous()}
     launch(reduce, count, **tensors, filters=count, size=size, ANALYTIC=parts == 2, num_warps=16)
     return out
+
+
+def check(device: torch.device) -> None:
+    """Raise unless the kernels agree with the reference on this device."""
+    packed, grad = sample_filters(2.5, 0.2).requires_grad_(), sample(1, 2, 64)
+    there = packed.detach().to(device)
+    want = reference.log_norm(Recipe(unpack(packed), 64, "peak", []))
+    agree(log_norm(there, 64, "peak"), [want, *torch.autograd.grad(want.sum(), packed)], 1e-6)
+    want = reference.parts(Recipe(unpack(packed), 64, "none", []), False)
+    found = taps(there, 64, False, torch.float32), gradients(grad.to(device), there)
+    agree(found, [want, *torch.autograd.grad(want, packed, grad.double())], 1e-6)

@@ -8,32 +8,30 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ....backends.cpu.runtime import array, empty, run, shares
-from ....backends.cpu.simd import LANES, aligned
+from ....backends.cpu.runtime import array, empty, run, thread_count
 from ....core.filters import Recipe
 from ...taps.cpu import fields
 from .. import fft
 from ..framing import Framing, Slopes
 from ..framing import window as hann
 from . import kernels
-from .design import CHUNK, MOST, Design, design
+from .design import CHUNK, Design, design
 
 _STRETCH = 2**15  # samples, unless the filters ring for so long that starting early would cost over a tenth
 _MAX_FRAMES = 2**12
 
 
 @functools.lru_cache(8)
-def _window(win: int) -> ndarray:
-    return np.pad(hann(win, torch.empty(0, dtype=torch.float64, device="cpu")).numpy(), CHUNK).astype(np.float32)
+def window(win: int) -> ndarray:
+    return hann(win, torch.empty(0, dtype=torch.float64, device="cpu")).numpy().astype(np.float32)
 
 
-def _stretches(length: int, most: int, others: int, step: int) -> list[tuple[int, int]]:
-    """Even pieces, each a multiple of ``step``, and enough of them that the threads finish together."""
-    pieces, threads = -(-length // most), torch.get_num_threads()
-    if others < 4 * threads and length > most // 4:
+def _stretch(length: int, most: int, others: int, step: int) -> int:
+    """The size of even pieces, a multiple of ``step``, and few enough for the threads to finish together."""
+    pieces, threads = -(-length // most), thread_count()
+    if others < 4 * threads and others % threads and length > most // 4:
         pieces = -(-pieces // threads) * threads
-    size = -(-length // (pieces * step)) * step
-    return [(low, min(low + size, length)) for low in range(0, length, size)]
+    return -(-length // (pieces * step)) * step
 
 
 def designed(packed: Tensor, framing: Framing, slopes: Slopes) -> Design:
@@ -42,10 +40,21 @@ def designed(packed: Tensor, framing: Framing, slopes: Slopes) -> Design:
     return design(shape, framing.size, framing.win, any(slopes))
 
 
-def _shared(x: Tensor, plan: Design, framing: Framing) -> dict[str, Any]:
-    """The arguments that both kernels take."""
-    arrays = {"x": array(x), "coefficients": plan.coefficients, "members": plan.members, "memory": plan.memory}
-    return {**arrays, "window": _window(framing.win), "hop": framing.hop, "end": framing.end}
+def _run(kernel: Any, plan: Design, tasks: int, room: int, **arguments: Any) -> None:
+    """Have each thread take tasks from the kernel, for each length of cascade in turn."""
+    arguments |= {"coefficients": plan.coefficients, "members": plan.members, "memory": plan.memory}
+    counters = np.zeros((len(plan.kinds), 1), np.int64)
+
+    def work(_: int) -> None:
+        scratch = empty(room)
+        for taken, (sections, groups) in zip(counters, plan.kinds.items(), strict=True):
+            kernel(**arguments, strides=plan.strides, groups=groups, taken=taken, scratch=scratch, sections=sections)
+
+    run(work, range(min(thread_count(), tasks)))
+
+
+def _shared(x: Tensor, framing: Framing) -> dict[str, Any]:
+    return {"x": array(x), "window": window(framing.win), "hop": framing.hop, "end": framing.end}
 
 
 def supports(x: Tensor, recipe: Recipe, framing: Framing) -> bool:
@@ -61,17 +70,12 @@ def energy(x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> tuple
         factors = np.array([square, *[2 * square] * slopes.order, *[by_shape] * (2 * slopes.shape)])
     out = empty((len(x), len(square), framing.count))
     planes = empty((slopes.planes, *out.shape))
-    shared = _shared(x, plan, framing) | {"out": out, "slopes": planes, "factors": factors}
-    shared |= {"by_order": (0,) * slopes.order, "by_shape": (0,) * slopes.shape}
     most = min(-(-max(_STRETCH, 10 * max(plan.memory.tolist(), default=0)) // framing.hop), _MAX_FRAMES)
-    stretches = _stretches(framing.count, most, len(x) * len(plan.members), 1)
-    size = CHUNK + (2 * MOST + (CHUNK + stretches[0][1]) * len(factors)) * LANES
-
-    jobs = []
-    for sections, groups in plan.kinds.items():
-        tasks = np.array([(item, group, *span) for item in range(len(x)) for span in stretches for group in groups])
-        jobs += [(sections, tasks[part]) for part in shares(len(tasks), 4)]
-    run(lambda job: kernels.energy(**shared, sections=job[0], tasks=job[1], scratch=aligned(size)), jobs)
+    stretch = _stretch(framing.count, most, len(x) * len(plan.members), 1)
+    own = {"out": out, "slopes": planes, "factors": factors, "stretch": stretch}
+    flags = {"by_order": (0,) * slopes.order, "by_shape": (0,) * slopes.shape}
+    tasks, room = len(x) * len(plan.members) * -(-framing.count // stretch), kernels.energy_room(stretch, len(factors))
+    _run(kernels.energy, plan, tasks, room, **_shared(x, framing), **own, **flags)
     if len(plan.unfitted):
         found = fft.energy(x, packed[:, torch.from_numpy(plan.unfitted)], framing, slopes)
         out[:, plan.unfitted], planes[:, :, plan.unfitted] = map(array, found)
@@ -81,19 +85,10 @@ def energy(x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> tuple
 def input_gradient(grad: Tensor, x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> Tensor:
     plan, factors = designed(packed, framing, slopes), 2 * fields(array(packed)).amplitude ** 2
     out, longest = x.new_zeros(x.shape), max(plan.memory.tolist(), default=0)
-    shared = _shared(x, plan, framing) | {"out": out.numpy(), "grad": array(grad), "factors": factors}
-    stretches = _stretches(x.size(1), max(_STRETCH // 2, 8 * longest), len(x), CHUNK)
-    tasks = np.array([(item, *span) for item in range(len(x)) for span in stretches])
-    size = CHUNK + (1 + CHUNK + 2 * (stretches[0][1] + longest + 2 * CHUNK)) * LANES
-
-    def work(part: slice) -> None:
-        scratch = aligned(size)
-        for sections, groups in plan.kinds.items():
-            kernels.input_gradient(
-                **shared, tasks=tasks[part], groups=np.array(groups), scratch=scratch, sections=sections
-            )
-
-    run(work, shares(len(tasks)))
+    stretch = _stretch(x.size(1), max(_STRETCH // 4, 4 * longest), len(x), CHUNK)
+    own = {"out": out.numpy(), "grad": array(grad), "factors": factors, "stretch": stretch}
+    tasks, room = len(x) * -(-x.size(1) // stretch), kernels.gradient_room(stretch, longest)
+    _run(kernels.input_gradient, plan, tasks, room, **_shared(x, framing), **own)
     if len(plan.unfitted):
         which = torch.from_numpy(plan.unfitted)
         out += fft.input_gradient(grad[:, which], x, packed[:, which], framing, slopes)

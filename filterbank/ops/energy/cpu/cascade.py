@@ -70,6 +70,30 @@ def advance(_: Any, states: Any, poles: Any, value: Any) -> Any:
 
 
 @intrinsic
+def retreat(_: Any, states: Any, poles: Any) -> Any:
+    """The transpose of ``advance``: each section is fed by the one after it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        old, factors = cgutils.unpack_tuple(builder, args[0]), cgutils.unpack_tuple(builder, args[1])
+        new = [_product_plus(builder, factors[k], old[k], old[k + 1]) for k in range(len(old) - 1)]
+        return context.make_tuple(builder, states, [*new, builder.fmul(factors[-1], old[-1])])
+
+    return states(states, poles), emit
+
+
+@intrinsic
+def inject(_: Any, states: Any, weights: Any, value: Any) -> Any:
+    """The transpose of ``weigh``: each state gets its weight times ``value``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        old = cgutils.unpack_tuple(builder, args[0])
+        new = [_product_plus(builder, _row(builder, args[1], k), args[2], state) for k, state in enumerate(old)]
+        return context.make_tuple(builder, states, new)
+
+    return states(states, weights, vector), emit
+
+
+@intrinsic
 def weigh(_: Any, states: Any, weights: Any) -> Any:
     """The weighted sum of the states."""
 

@@ -12,15 +12,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ....backends.cpu.runtime import kernel, run, shares
+from ....backends.cpu.runtime import helper, kernel, run, shares
 from ....backends.cpu.simd import LANES, aligned
 from ...taps.cpu import envelope, logs
 from ..sections import (
     CROWDING,
     CROWDING_PER_ORDER,
     DEPTH,
+    FAINT,
     FASTEST,
     FLOOR,
+    GRAIN,
     IN_BAND,
     MAX_CROWDING,
     MAX_LOG_GAIN,
@@ -28,15 +30,18 @@ from ..sections import (
     MIN_SHARE,
     POINTS,
     REACH,
+    READS_PER_WINDOW,
     ROUNDING,
+    SLOPE_FAINT,
     SLOPE_WEIGHT,
+    STRIDES,
     TOLERANCE,
     WIDE_WINDOW,
 )
 
 COUNTS = (4, 8, 10, 12, 16, 20)  # Sections to try. Four must be exact, as they are for whole orders up to 4.
 MOST = COUNTS[-1]
-CHUNK = 64  # samples per turn of the oscillator
+CHUNK = 4 * GRAIN  # samples per turn of the oscillator
 
 # A group's coefficients are rows of one value per lane.
 POLES = 0
@@ -52,12 +57,13 @@ class Design(NamedTuple):
 
     coefficients: ndarray  # (groups, ROWS, LANES)
     members: ndarray  # (groups, LANES) filter indices, or -1
-    kinds: dict[tuple[int, ...], list[int]]  # the groups of each number of sections, keyed by a tuple that long
+    kinds: dict[tuple[int, ...], ndarray]  # the groups of each number of sections, keyed by a tuple that long
     memory: ndarray  # (groups,) samples until the longest envelope has ended
+    strides: ndarray  # (groups, 2) samples between read-outs: of the values, and of the slopes
     unfitted: ndarray
 
 
-@kernel
+@helper
 def _responses(out: ndarray, z: ndarray, env: ndarray, log_n: ndarray, end: int, rate: float) -> None:
     """The transforms of the envelope and of its two slopes at each ``z``, by Clenshaw's recurrence."""
     twice, newer, older = 2 * z.real, np.zeros((3, POINTS)), np.zeros((3, POINTS))
@@ -80,7 +86,7 @@ def _responses(out: ndarray, z: ndarray, env: ndarray, log_n: ndarray, end: int,
             out[row, p] = newer[row, p] - z[p].conjugate() * older[row, p]
 
 
-@kernel
+@helper
 def _place_poles(poles: ndarray, order: float, decay: float) -> None:
     """Fastest first: in that order the weights hardly cancel. Each is rounded to float32 ahead of the fit."""
     count = len(poles)
@@ -93,7 +99,7 @@ def _place_poles(poles: ndarray, order: float, decay: float) -> None:
         poles[k] = np.float32(math.exp(-decay * faster))
 
 
-@kernel
+@helper
 def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray) -> tuple[float, float]:
     """Least squares in relative error, by modified Gram-Schmidt. Returns the envelope's and the slopes' worst error."""
     count = len(poles)
@@ -183,6 +189,23 @@ def _fit(
             break
 
 
+def _widest_strides(order: ndarray, decay: ndarray, win: int) -> ndarray:
+    """``(C, 2)`` real upper bounds, for the values and for the slopes."""
+
+    def reach(level: float) -> ndarray:  # How far from the centre the response has fallen to `level`, in radians.
+        return decay * np.sqrt(level ** (-2 / order) - 1)
+
+    # Around the circle of frequencies both skirts add up, so each may bring half of what is allowed.
+    beats = np.stack([reach(FLOOR) + reach(FAINT / 2), 2 * reach(SLOPE_FAINT)], 1)
+    return np.minimum(2 * np.pi / beats, win / READS_PER_WINDOW)
+
+
+def _whole_strides(for_values: float, for_slopes: float) -> tuple[int, int]:
+    """The slopes are read out together with values, so their stride is a multiple."""
+    first = next((stride for stride in STRIDES if stride <= for_values), 1)
+    return first, next((stride for stride in STRIDES if stride <= for_slopes and stride % first == 0), first)
+
+
 @functools.lru_cache(maxsize=8)
 def design(shape: bytes, size: int, win: int, slopes: bool) -> Design:
     """The design for float64 rows of order, decay and omega. A frozen bank, a stream and backward all reuse it."""
@@ -193,7 +216,8 @@ def design(shape: bytes, size: int, win: int, slopes: bool) -> Design:
     threads = len(shares(filters))
     run(lambda first: _fit(found[:-1], counts, memory, rows, log_n, win, slopes, first, threads), range(threads))
     # Like goes with like. A filter among longer cascades has zero weights on the sections that it does not need.
-    ranked = np.lexsort((memory[:-1], counts[:-1]))[::-1]
+    widest = np.concatenate([_widest_strides(rows[0], rows[1], win), [[np.inf, np.inf]]])
+    ranked = np.lexsort((widest[:-1, 0], counts[:-1]))[::-1]
     fitted = ranked[counts[ranked] > 0]
     members = np.concatenate([fitted, np.full(-len(fitted) % LANES, -1)]).reshape(-1, LANES)
     coefficients = aligned(len(members), ROWS, LANES)
@@ -201,4 +225,11 @@ def design(shape: bytes, size: int, win: int, slopes: bool) -> Design:
     kinds: dict[tuple[int, ...], list[int]] = {}
     for group, sections in enumerate(counts[members].max(1).tolist()):
         kinds.setdefault((0,) * sections, []).append(group)
-    return Design(coefficients, members, kinds, memory[members].max(1), np.flatnonzero(counts[:-1] == 0))
+    return Design(
+        coefficients=coefficients,
+        members=members,
+        kinds={sections: np.array(groups) for sections, groups in kinds.items()},
+        memory=memory[members].max(1),
+        strides=np.array([_whole_strides(*pair) for pair in widest[members].min(1).tolist()], np.int64).reshape(-1, 2),
+        unfitted=np.flatnonzero(counts[:-1] == 0),
+    )

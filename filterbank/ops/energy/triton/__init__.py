@@ -10,8 +10,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ....backends.triton import launch
+from ....backends.triton import agree, launch, sample, sample_filters
 from ....core.filters import Recipe
+from .. import fft
 from ..framing import Framing, Slopes
 from . import cascade, design, fallback
 
@@ -97,3 +98,13 @@ def input_gradient(grad: Tensor, x: Tensor, packed: Tensor, framing: Framing, sl
     launch(cascade.input_gradient, len(scratch), **_shared(x, prepared, framing), **tensors, **own)
     _fall_back(x, prepared, framing, out=out, other=grad, BY_ORDER=0, BY_SHAPE=0, ADJOINT=True)
     return torch.sum(out, 0)
+
+
+def check(device: torch.device) -> None:
+    """Raise unless the kernels agree with the reference on this device, for one cascade and one fallback."""
+    x, packed, grad = sample(1, 72), sample_filters(4.0, 0.05), sample(1, 2, 3)
+    framing, slopes = Framing(64, 24, 50, 24, 3), Slopes(True, True)  # As many open frames as the default has.
+    there = x.to(device), packed.to(device), framing, slopes
+    found = *energy(*there), input_gradient(grad.to(device), *there)
+    exact = x.double(), packed, framing, slopes
+    agree(found, [*fft.energy(*exact), fft.input_gradient(grad.double(), *exact)], 1e-2)

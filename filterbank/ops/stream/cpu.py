@@ -1,0 +1,99 @@
+"""Float32 streams on a CPU, in one compiled call a chunk. A chunk is only microseconds of work, so little else runs."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...backends.cpu.runtime import array, empty
+from ...backends.cpu.simd import LANES
+from ...core.filters import pack
+from ..convolve.cpu_short import Taps, convolve_rows, room
+from ..energy import Framing, Slopes
+from ..energy import cpu as recursion
+from ..energy.cpu.design import Design
+from ..energy.cpu.kernels import STATES
+from . import cpu_kernels as kernels
+from .reference import Bands, Frames
+from .state import Carry
+
+_LONG_FRAMES = 2**13  # Over this many samples in a chunk, threads gain more than carried states do.
+_LONG_BANDS = 512  # And over this many, the FFT gains.
+
+
+def _design(plain: Frames) -> Design:
+    return recursion.designed(
+        pack(plain.recipe.filters), Framing(plain.recipe.size, plain.hop, plain.win, 0, 0), Slopes()
+    )
+
+
+def supports(chunk: Tensor, plain: Frames | Bands) -> bool:
+    if isinstance(plain, Bands):
+        return chunk.dtype == plain.taps.real.dtype == torch.float32
+    return chunk.dtype == torch.float32 and not len(_design(plain).unfitted)
+
+
+def stepper(plain: Frames | Bands) -> "_Frames | _Bands":
+    return _Frames(plain) if isinstance(plain, Frames) else _Bands(plain)
+
+
+class _Frames:
+    """Its shortcut is itself, and each group's states and open frames at the last multiple of ``GRAIN``."""
+
+    def __init__(self, plain: Frames) -> None:
+        plan, self.plain, self.hop = _design(plain), plain, plain.hop
+        compressor, self.filters = plain.compressor, len(plain.recipe.filters.order)
+        values = np.zeros((0, 0), np.float32) if compressor is None else array(compressor.values)
+        self.constants = (
+            *(plan.coefficients, plan.members, plan.strides, array(plain.recipe.filters.amplitude) ** 2),
+            *(recursion.window(plain.win), plain.hop, values, np.float32(compressor.eps if compressor else 0)),
+            max(plan.kinds),
+        )
+        self.carried = len(plan.members), STATES + (plain.win // plain.hop + 2) * LANES
+        self.smooths = compressor is not None
+
+    def step(self, chunk: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        samples = chunk.numpy()
+        leading, length, memory = samples.shape[:-1], samples.shape[-1], carry.history.shape[-1]
+        rows, seen = math.prod(leading), carry.seen + length
+        if not 0 < rows * length <= _LONG_FRAMES:
+            return self.plain.step(chunk, carry)
+        if carry.shortcut is not None and carry.shortcut[0] is self:
+            _, history, smoothed, states = carry.shortcut
+        else:  # The kernel then finds the states from the history.
+            history, states = array(carry.history.float()).reshape(rows, memory), empty((0, *self.carried))
+            smoothed = (
+                np.zeros((rows, self.filters), np.float32) if carry.smoothed is None else array(carry.smoothed.float())
+            )
+        out = empty((rows, self.filters, seen // self.hop - carry.seen // self.hop))
+        new = empty((rows, memory)), smoothed.copy(), empty((rows, *self.carried))
+        samples = np.ascontiguousarray(samples).reshape(rows, length)
+        kernels.frames(out, *new, samples, history, states, carry.seen, *self.constants)
+        totals = torch.from_numpy(new[1]) if self.smooths else None
+        following = Carry(torch.from_numpy(new[0].reshape(*leading, memory)), seen, totals, (self, *new))
+        return torch.from_numpy(out.reshape(*leading, *out.shape[1:])), following
+
+
+class _Bands:
+    """Direct convolution that skips each filter's ended tail. Complex taps are taken as twice as many real ones."""
+
+    def __init__(self, plain: Bands) -> None:
+        taps, self.plain = plain.taps, plain
+        self.taps = Taps(torch.cat([taps.real, taps.imag]) if taps.is_complex() else taps)
+        self.filters, self.complex, self.summed = len(taps), taps.is_complex(), plain.summed
+
+    def step(self, chunk: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        samples, memory = chunk.numpy(), carry.history.shape[-1]
+        leading, length = samples.shape[: -2 if self.summed else -1], samples.shape[-1]
+        rows, inputs = math.prod(leading), self.filters if self.summed else 1
+        if not 0 < rows * length <= _LONG_BANDS or carry.history.dtype != torch.float32:
+            return self.plain.step(chunk, carry)
+        joined = np.concatenate([carry.history.numpy(), samples], -1)
+        out = np.zeros((rows, 1 if self.summed else len(self.taps.ends), length), np.float32)
+        scratch = np.zeros(room(memory, length), np.float32)
+        convolve_rows(out, joined.reshape(rows, inputs, -1), self.taps.padded, self.taps.ends, memory, scratch)
+        if self.complex:
+            out = out[:, : self.filters] + np.complex64(1j) * out[:, self.filters :]
+        shape = (*leading, length) if self.summed else (*leading, self.filters, length)
+        return torch.from_numpy(out.reshape(shape)), Carry(torch.from_numpy(joined[..., length:]), 0, None, None)
