@@ -77,7 +77,7 @@ def engines() -> None:
     bank, x = measure.spread_bank(), torch.randn(8, 16000)
     layers = {
         "Analysis by FFT": Analysis(bank),
-        "the recursion, writing only frames": front_ends.afresh(Cochleagram(bank, compression=None)),
+        "the recursion, writing only frames": Cochleagram(bank, compression=None),
     }
     table(
         "Sub-bands by FFT or by recursion, forward",
@@ -181,7 +181,7 @@ def scaling(clips: Tensor) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help="convolution, engines, pursuit, cochleagram, streaming, inversion, scaling"
+        "parts", nargs="*", help="convolution, engines, pursuit, cochleagram, streaming, exported, inversion, scaling"
     )
     parser.add_argument("--chart", type=Path, help="draw the front ends' times into this file")
     options = parser.parse_args()
@@ -200,6 +200,7 @@ def main() -> None:
         "pursuit": lambda: pursuit(clips),
         "cochleagram": lambda: front_ends.cochleagram(clips, options.chart),
         "streaming": one_thread()(front_ends.streaming),
+        "exported": front_ends.exported,
         "inversion": lambda: inversion(clips),
         "scaling": lambda: scaling(clips),
     }

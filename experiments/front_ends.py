@@ -1,23 +1,32 @@
 """The cochleagram's rows of the benchmark, and its chart."""
 
-import functools
+import itertools
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from filterbank import Analysis, Cochleagram, Gammatone, Synthesis
-from filterbank.ops.energy.cpu.design import design
+from filterbank.export import export_layer
 
 from . import measure
 from .measure import forward, forward_backward, table, timed
 
 
-def afresh(layer: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """The layer with its filters designed anew at each call, as in training."""
-    return lambda x: (design.cache_clear(), layer(x))[1]
+def afresh(layer: Cochleagram) -> Callable[[Tensor], Tensor]:
+    """The layer with a bank that has changed before each call, as in training, so that nothing kept can be used."""
+    bank, steps = next(part for part in layer.modules() if isinstance(part, Gammatone)), itertools.count()
+    start = bank.raw_bandwidth.detach().clone()
+
+    def call(x: Tensor) -> Tensor:
+        bank.raw_bandwidth.data.copy_(start + 1e-6 * (next(steps) % 1000))
+        return layer(x)
+
+    return call
 
 
 def _peers(x: Tensor) -> dict[str, tuple[measure.Call, measure.Call | None]]:
@@ -90,11 +99,14 @@ def cochleagram(clips: Tensor, picture: Path | None) -> None:
         f"MelSpectrogram{name}": (forward(measure.mel(size), x), None)
         for name, size in (("", 400), (", n_fft=512", 512))
     }
-    calls |= {
-        name: (forward(afresh(f), x), forward_backward(afresh(f), x, f.parameters())) for name, f in layers.items()
-    }
+    calls |= {name: (forward(f, x), forward_backward(afresh(f), x, f.parameters())) for name, f in layers.items()}
     plain, tracked = layers["Cochleagram"], x.clone().requires_grad_()
     calls["Cochleagram, input's gradient too"] = None, forward_backward(afresh(plain), tracked, plain.parameters())
+    calls["Cochleagram, just changed"] = forward(afresh(plain), x), None
+    frozen = Cochleagram(measure.spread_bank().freeze(), compression=None)
+    for name, layer in (("MelSpectrogram", measure.mel()), ("Cochleagram, frozen", frozen)):
+        calls[f"{name}, with the input's gradient"] = None, forward_backward(layer, tracked, [])
+        calls[f"{name}, one clip"] = forward(layer, x[:1]), None
     times = {}
     for group, rounds in ((calls, 25), (_peers(x), 3)):
         times |= timed(
@@ -117,6 +129,9 @@ def cochleagram(clips: Tensor, picture: Path | None) -> None:
         ["", "forward", "with backward"],
         ([name, *(times[a, k] / times[b, k] for k in (0, 1))] for name, a, b in ratios),
     )
+    pairs = (("with the input's gradient", 1), ("one clip", 0))
+    like = ([name, times[f"Cochleagram, frozen, {name}", k] / times[f"MelSpectrogram, {name}", k]] for name, k in pairs)
+    table("A frozen cochleagram over mel doing the same", ["", "ratio"], like)
     print(f"\nnnAudio's mean error against exact gammatone energies: {_stft_error(clips):.1f} dB")
     if picture:
         shown = (
@@ -137,7 +152,7 @@ def cochleagram(clips: Tensor, picture: Path | None) -> None:
         "6 minutes": long[:5760000],
         "an hour": long[:57600000],
     }
-    times = timed({name: forward(afresh(plain), audio) for name, audio in inputs.items()}, 0.6, 3)
+    times = timed({name: forward(plain, audio) for name, audio in inputs.items()}, 0.6, 3)
     cost = {name: times[name] / audio.numel() for name, audio in inputs.items()}
     table(
         "Cochleagram by input",
@@ -149,11 +164,55 @@ def cochleagram(clips: Tensor, picture: Path | None) -> None:
 @torch.inference_mode()
 def streaming() -> None:
     bank, calls = measure.spread_bank(), {}
-    for layer, shape in ((Cochleagram(bank), (160,)), (Analysis(bank), (160,)), (Synthesis(bank), (64, 160))):
-        chunk = torch.randn(shape)
-        calls[type(layer).__name__] = functools.partial(layer.step, chunk, layer.step(chunk)[1])
+
+    def in_chunks(layer: Cochleagram | Analysis | Synthesis, x: Tensor) -> measure.Call:
+        chunks, state = [chunk.contiguous() for chunk in x.split(160, -1)], None
+
+        def call() -> None:
+            nonlocal state
+            for chunk in chunks:
+                state = layer.step(chunk, state)[1]
+
+        return call
+
+    for layer, shape in ((Cochleagram(bank), ()), (Analysis(bank), ()), (Synthesis(bank), (64,))):
+        x = torch.randn(*shape, 64000)
+        calls |= {
+            (type(layer).__name__, "chunks"): in_chunks(layer, x),
+            (type(layer).__name__, "whole"): forward(layer, x),
+        }
+    times = timed(calls, 1, 9)
     table(
         "Streaming in 10 ms chunks, one thread",
-        ["", "ms", "times real time"],
-        ([name, t, 10 / t] for name, t in timed(calls, 1, 9).items()),
+        ["", "ms a chunk", "times real time", "over the whole signal at once"],
+        ([name, t / 400, 4000 / t, t / times[name, "whole"]] for (name, kind), t in times.items() if kind == "chunks"),
     )
+
+
+def exported() -> None:
+    """The portable path, and the one conv1d over all taps that it is measured against."""
+    import onnxruntime
+
+    layer, x = Cochleagram(measure.spread_bank(), compression=None), torch.randn(16, 16000)
+    taps = torch.view_as_real(layer.bank.kernels(analytic=True).detach()).permute(2, 0, 1).flatten(0, 1)
+
+    class Direct(torch.nn.Module):
+        def forward(self, x: Tensor) -> Tensor:
+            power = functional.conv1d(functional.pad(x[:, None], (taps.size(1) + 239, 159)), taps.flip(1)[:, None]) ** 2
+            window = (torch.hann_window(400) / 200).view(1, 1, 1, -1)
+            return functional.conv2d((power[:, :64] + power[:, 64:])[:, None], window, stride=(1, 160))[:, 0]
+
+    with tempfile.TemporaryDirectory() as folder:
+        export_layer(layer, f"{folder}/blocks.onnx")
+        torch.onnx.export(Direct().eval(), (x,), f"{folder}/direct.onnx", input_names=["input"], verbose=False)
+        runs = {name: onnxruntime.InferenceSession(f"{folder}/{name}.onnx").run for name in ("blocks", "direct")}
+    calls = {
+        "onnxruntime, exported": lambda: runs["blocks"](None, {"input": x.numpy()}),
+        "onnxruntime, one conv1d": lambda: runs["direct"](None, {"input": x.numpy()}),
+        "jit.script": forward(torch.jit.script(layer), x),
+        "jit.trace": forward(torch.jit.trace(layer, x, check_trace=False), x),
+        "eager": forward(layer, x),
+    }
+    times = timed(calls, 1, 3)
+    rows = ([name, t, times["onnxruntime, one conv1d"] / t] for name, t in times.items())
+    table("Exported cochleagrams", ["", "ms", "speed"], rows)

@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 from scipy import signal
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from filterbank import PCEN, Analysis, Cochleagram, Events, Gammatone, Synthesis
+from filterbank import PCEN, Analysis, Cochleagram, Events, Gammatone, Synthesis, io
 from filterbank.backends.cpu import runtime
-from filterbank.ops.energy import Framing, Slopes
+from filterbank.ops.energy import Framing, Slopes, blocks
 from filterbank.ops.energy import cpu as recursive
 from filterbank.ops.energy import fft as blockwise
+from filterbank.ops.energy.cpu.design import _widest_strides
 
 
 def definition(bank, x, hop, win):
@@ -64,6 +65,86 @@ def test_accuracy_on_speech(clips, order, rate, hop, win):
     assert_matches_reference(make, bank, "recursive", x, 1e-3, 1e-2, reference="fft")
     logs = lambda b, engine: Cochleagram(b, hop_length=hop, win_length=win, compression="log", engine=engine)  # noqa: E731
     assert_matches_reference(logs, bank, "recursive", x, 1e-3, 1e-2, reference="fft")
+
+
+def strides(bank, win):
+    plan = recursive.designed(packed(bank), Framing(bank.kernel_size, 1, win, 1, 1), Slopes(True, True))
+    return plan.strides.tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("order", [1.7, 4.0, 5.8])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"insects/{species}/train/01.flac" for species in ("cicada", "field_cricket", "tree_cricket")),
+        *(f"sounds/{name}*.ogg" for name in ("rooster_1", "clock_tick_1", "helicopter_1")),
+    ],
+)
+def test_accuracy_on_other_sounds_at_44_khz(real_data, name, order):
+    x, bank = io.load_audio(next(real_data.glob(name)))[0][:30000], Gammatone(44100, 48, order=order, trainable=True)
+    make = lambda b, engine: Cochleagram(b, compression="log", engine=engine)  # noqa: E731
+    assert max(slopes for _, slopes in strides(bank, 1102)) > 1
+    with torch.no_grad():
+        assert worst_db(Cochleagram(bank, compression=None)(x), definition(bank, x, 441, 1102)) < 0.05
+    assert_matches_reference(make, bank, "recursive", x, 1e-3, 1e-2, reference="fft")
+
+
+@pytest.mark.parametrize("order", [2.5, 4.0, 5.7])
+@pytest.mark.parametrize("stride", [2, 3, 4, 6, 8])
+def test_tones_that_beat_against_a_stride(order, stride):
+    """The widest filter that gets this stride, under pairs of tones that lie all across its skirts."""
+    widest = _widest_strides(np.array([order]), np.ones(1), 10**6)[0, 0] / stride * 16000 / (2 * np.pi)
+    bank = Gammatone(16000, center_freq=4100, order=order, bandwidth=0.999 * widest, trainable=True)
+    win = 400 if order > 3 else 3200  # A filter that is long beside its window would go by FFT.
+    assert strides(bank, win)[0][0] == stride
+    reach = float(bank.bandwidth) * 1e4 ** (1 / order)  # where the response is 80 dB down
+    offsets = torch.tensor([0, 0.3 * reach, 0.8 * reach, 0.95 * reach, 8000 / stride], dtype=torch.float64)
+    n, layer = torch.arange(12000, dtype=torch.float64), Cochleagram(bank, win_length=win, compression=None)
+    fade = torch.sin(torch.pi / 2 * (n / 4000).clamp(max=1)) ** 4
+    for offset, level in itertools.product(offsets, (1, 0.01, 2e-4)):
+        pair = [torch.sin(2 * torch.pi * (4100 + hz) / 16000 * n + 1) for hz in (offset, offset - 16000 / stride + 3)]
+        x = (fade * (level * pair[0] + pair[1])).float()
+        got, want = layer(x).detach()[:, :-1], definition(bank, x, 160, win)[:, :-1]
+        assert (10 * (got / want).log10()).where(want > 1e-8, 0).abs().max() < 0.05  # A tone at the centre reads 1.
+
+
+@pytest.mark.parametrize("stride", [2, 3, 4, 6, 8])
+def test_gradients_under_tones_that_beat_against_a_stride(stride):
+    n, make = torch.arange(4000), lambda b, engine: Cochleagram(b, compression=None, engine=engine)
+    x = sum(torch.sin(2 * torch.pi * hz / 16000 * n) for hz in (300, 300 + 16000 / stride))
+    bank = Gammatone(16000, 64, order=torch.linspace(2.3, 5.7, 64), trainable=True)
+    assert_matches_reference(make, bank, "recursive", x, 1e-3, 1e-2, reference="fft")
+
+
+@given(
+    st.integers(1, 9),
+    st.sampled_from([1, 7, 37, 80, 160, 173]),
+    st.integers(1, 700),
+    st.integers(200, 900),
+    st.booleans(),
+)
+def test_the_portable_path_is_the_definition(filters, hop, win, length, fixed):
+    bank = uneven_bank(filters, kernel_size=None if fixed else length // 3 + 2).double()
+    for leaf in bank.parameters():
+        leaf.data = leaf.data.roll(2)  # Out of order, as the groups must not show.
+    x = torch.randn(2, length, dtype=torch.float64, generator=torch.Generator().manual_seed(win))
+    want = results(
+        Cochleagram(bank, hop_length=hop, win_length=win, compression=None, engine="grouped"), x, bank.leaves()
+    )
+    if fixed:
+        bank.fix()
+    got = results(lambda x: blocks.energy(x, bank.recipe(), hop, win), x, bank.leaves())
+    scale = max(float(part.norm()) for part in want[2:])
+    assert max(error(a, b) for a, b in zip(got[:2], want[:2], strict=True)) < (1e-6 if fixed else 1e-9)
+    assert all((a - b).norm() < 1e-5 * scale + 1e-20 for a, b in zip(got[2:], want[2:], strict=True))
+
+
+def test_the_portable_path_never_holds_all_bands():
+    x, bank = torch.randn(2, 16000), Gammatone(16000, 64)
+    with torch.no_grad(), Largest() as largest:
+        blocks.energy(x, bank.recipe(), 160, 400)
+    assert x.numel() < largest.size < 2 * 64 * x.numel() / 3  # Each band has a real and an imaginary row.
 
 
 @given(
@@ -169,60 +250,6 @@ def test_pcen_is_its_formula_and_has_no_transient():
     assert error(layer(energy), (energy / (1e-10 + mean) ** alpha + delta) ** root - delta**root) < 1e-10
     steady = PCEN(1)(torch.full((1, 200), 1e-5))
     assert steady.max() - steady.min() < 1e-6
-
-
-@given(
-    st.lists(st.integers(0, 1200), max_size=6),
-    st.sampled_from(["analysis", "analytic", "synthesis", "pcen", "sparse"]),
-    st.booleans(),
-)
-def test_streaming_equals_the_whole(cuts, kind, grad):
-    bank = uneven_bank()
-    layer = {
-        "analysis": Analysis(bank),
-        "analytic": Analysis(bank, analytic=True),
-        "synthesis": Synthesis(bank),
-        "pcen": Cochleagram(bank),
-        "sparse": Cochleagram(bank, hop_length=100, win_length=30, compression="log", engine="grouped"),
-    }[kind]
-    x, sizes = torch.randn(2, *[5] * (kind == "synthesis"), 1200), set()
-
-    def streamed(x):
-        state, parts = None, []
-        for low, high in itertools.pairwise([0, *sorted(cuts), 1200]):
-            out, state = layer.step(x[..., low:high], state)
-            assert out.size(-1) == high // getattr(layer, "hop_length", 1) - low // getattr(layer, "hop_length", 1)
-            parts.append(out)
-            sizes.add(state.history.shape)
-        return torch.cat(parts, -1)
-
-    if grad:
-        pairs = zip(*(results(call, x, list(layer.parameters())) for call in (streamed, layer)), strict=True)
-        assert max(error(a, b) for a, b in pairs) < 2e-4
-    else:
-        with torch.no_grad():
-            assert error(streamed(x), layer(x)) < 1e-5
-    assert len(sizes) == 1
-
-
-@torch.no_grad()
-def test_a_stream_follows_its_bank_and_refuses_another_shape():
-    layer, x = Analysis(uneven_bank()), torch.randn(200)
-    state = layer.step(x[:100])[1]
-    layer.bank.raw_gain.data *= 2
-    assert error(layer.step(x[100:], state)[0], layer(x)[:, 100:]) < 1e-5
-    with pytest.raises(ValueError, match="does not continue this stream"):
-        layer.step(torch.randn(2, 10), state)
-
-
-def test_a_detached_state_lets_each_chunk_have_its_own_backward():
-    layer, x, state, pieces = Cochleagram(uneven_bank()), torch.randn(960), None, []
-    for chunk in x.split(320):
-        frames, state = layer.step(2 * chunk.requires_grad_(), state)
-        frames.sum().backward()
-        state, pieces = state.detach(), [*pieces, frames]
-    assert error(torch.cat(pieces, -1), layer(2 * x)) < 1e-4
-    assert layer.pcen.raw_smoothing.grad.abs().min() > 0
 
 
 def test_a_hop_that_outruns_the_default_window_is_pointed_out():

@@ -1,16 +1,18 @@
 """What can be proved of the GPU code on a CPU. test_parity.py runs the Triton kernels in the interpreter."""
 
 import os
+import sys
+import types
 
 import pytest
 import torch
 from helpers import ROOT, error, needs_triton, packed, python, results, uneven_bank
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from filterbank import Analysis, Cochleagram, Events, InverseAnalysis, Synthesis
+from filterbank import PCEN, Analysis, Cochleagram, Events, InverseAnalysis, Synthesis
 from filterbank.backends import choice
 from filterbank.core.filters import pack
-from filterbank.ops import convolve, pcen, scatter
+from filterbank.ops import convolve, energy, pcen, scatter, taps
 from filterbank.ops.convolve import Span, fft
 from filterbank.ops.energy import Framing, Slopes
 from filterbank.ops.energy import fft as blockwise
@@ -51,10 +53,10 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
 
     items, length, count = 2**25 + 3, 80, 80
     x, out, last = sparse("x", items, length), sparse("out", items, length), items - 1
-    x[last], taps = torch.randn(length), torch.randn(1, 9)
+    x[last], h = torch.randn(length), torch.randn(1, 9)
     ends, alone = torch.tensor([9], dtype=torch.int32), x[last:].clone()
-    one_program(last, convolution.apply, items, out, x, taps, ends, items, 1, 1, 1, 9, length, length, 0, False, 64, 32)
-    assert error(out[last], fft.convolve(alone[None], taps, Span(0, length, False))[0, 0]) < 1e-5
+    one_program(last, convolution.apply, items, out, x, h, ends, items, 1, 1, 1, 9, length, length, 0, False, 64, 32)
+    assert error(out[last], fft.convolve(alone[None], h, Span(0, length, False))[0, 0]) < 1e-5
     parts = sparse("parts", items, 1, 128)
     one_program(last, convolution.correlate, items, parts, out, x, ends, items, 1, 1, 1, items, length, length, 0, 64)
     assert parts[last, 0, 0].item() == pytest.approx(float(out[last] @ x[last]), rel=1e-4)
@@ -130,18 +132,19 @@ def test_the_torch_paths_on_fake_cuda_tensors(engine):
             for table in (part._parameters, part._buffers):
                 table.update({name: on_gpu(*value.shape, dtype=value.dtype) for name, value in table.items()})
         analysis, inverse, synthesis, cochleagram = layers
-        x, bands, taps, index = on_gpu(3, 900), on_gpu(3, 24, 900), on_gpu(24, 300), on_gpu(3, 900, dtype=torch.long)
+        x, bands, h, index = on_gpu(3, 900), on_gpu(3, 24, 900), on_gpu(24, 300), on_gpu(3, 900, dtype=torch.long)
         table, framing = pack(bank.recipe().filters), Framing(300, 80, 200, 80, 12)
         outputs = [
             inverse(analysis(x)),
             synthesis(bands),
             synthesis(Events(index, index, x), length=900),
-            scatter.reference.render(Events(index, index, x), taps, 900),
+            scatter.reference.render(Events(index, index, x), h, 900),
             cochleagram(x, index[:, 0]),
             cochleagram.step(x)[0],
+            energy.blocks.energy(x, bank.recipe(), 80, 200),
             # The custom operations hide their bodies from fake tensors, so those are called directly.
-            fft.convolve(bands, taps, Span(0, 900, True)),
-            *fft.gradients(bands, x[:, None], taps, start=0, for_x=True, for_taps=True),
+            fft.convolve(bands, h, Span(0, 900, True)),
+            *fft.gradients(bands, x[:, None], h, start=0, for_x=True, for_taps=True),
             *blockwise.energy(x, table, framing, Slopes(True, True)),
             blockwise.input_gradient(on_gpu(3, 24, 12), x, table, framing, Slopes()),
             pcen.reference.normalise(bands, on_gpu(4, 24), 1e-10, carry=on_gpu(3, 24), seen=5, frames=900)[0],
@@ -149,17 +152,64 @@ def test_the_torch_paths_on_fake_cuda_tensors(engine):
     assert {out.device.type for out in outputs} == {"cuda"}
 
 
-@needs_triton
-def test_auto_picks_triton_only_on_measured_devices(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(choice, "_CAN_BUILD", True)
-    for capability, picked in (((9, 0), True), ((8, 0), False)):
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device, found=capability: found)
-        assert choice._measured(torch.device("cuda", 0)) is picked
-        assert not choice._measured(torch.device("cpu"))
-    monkeypatch.setattr(choice, "_measured", lambda device: True)
-    x, taps = torch.empty(8, 1, 9, device="meta"), torch.empty(64, 1024, device="meta")
-    assert [convolve.backend(x, taps, Span(0, n, False), "auto") for n in (16000, 64000)] == ["triton", "fft"]
+@pytest.fixture
+def unchecked(monkeypatch):
+    """The CPU stands in for a GPU that "auto" has not met yet."""
+    if not (choice.HAS_TRITON and choice.INTERPRETED):
+        pytest.skip("needs Triton's interpreter")
+    monkeypatch.setattr(choice, "_can_try", lambda device: True)
+    monkeypatch.setattr(choice, "_verdicts", {})
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*failed their check")
+def test_the_device_check_accepts_right_kernels_whatever_the_caller_s_mode(unchecked):
+    with torch.inference_mode(), torch.autocast("cpu"):
+        assert all(choice._trusted(torch.device("cpu"), op.op.load, "triton") for op in (taps, convolve, energy, pcen))
+    x, h = torch.empty(8, 1, 9), torch.empty(64, 1024)
+    assert choice.choose(convolve.ENGINES, "auto", convolve.op.load, x, h, Span(0, 16000, False)) == "triton"
+    assert [convolve._suits_triton(x, h, Span(0, length, False)) for length in (16000, 64000)] == [True, False]
+
+
+@pytest.mark.parametrize("fault", ["wrong", "uncompilable"])
+def test_the_device_check_rejects_a_bad_kernel_once_and_auto_falls_back(unchecked, monkeypatch, fault):
+    from filterbank.ops.pcen import triton as kernels
+
+    def launch(kernel, programs, **arguments):
+        if fault == "uncompilable":
+            raise RuntimeError("ptxas fatal")
+        right(kernel, programs, **arguments | {"eps": 0.01})
+
+    right, layer, x = kernels.launch, PCEN(2), torch.rand(2, 9)
+    monkeypatch.setattr(kernels, "launch", launch)
+    with pytest.warns(UserWarning, match="kernels for pcen failed their check on cpu") as said:
+        got = [layer(x), layer(x)]
+    assert len(said) == 1
+    assert max(error(out, layer.double()(x.double())) for out in got) < 1e-5
+
+
+@pytest.mark.slow
+def test_the_device_check_waits_out_a_capture_and_runs_under_compile(unchecked, monkeypatch):
+    layer, x = PCEN(2), torch.rand(2, 9)
+    with monkeypatch.context() as patch:
+        patch.setattr(choice, "_capturing", lambda device: True)
+        want = layer(x)
+    assert not choice._verdicts
+    torch.compiler.reset()
+    assert error(torch.compile(layer, fullgraph=True, backend="aot_eager")(x), want) < 1e-5
+    assert list(choice._verdicts.values()) == [True]
+
+
+def test_compiling_is_announced_once_and_only_on_a_terminal(monkeypatch, capsys):
+    from filterbank.backends import notices
+    from filterbank.backends.cpu import runtime
+
+    for terminal in (False, True):
+        notices.compiling.cache_clear()
+        monkeypatch.setattr(sys.stderr, "isatty", lambda terminal=terminal: terminal)
+        for _ in range(2):
+            runtime.numba.njit(types.FunctionType((lambda: 1).__code__, vars(runtime)))()
+        assert capsys.readouterr().err.count("compiling CPU kernels") == terminal
 
 
 @needs_triton

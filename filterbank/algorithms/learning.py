@@ -16,7 +16,8 @@ from ..core.filters import Filters, Recipe
 from ..ops import pursuit, scatter, taps
 
 PIECE = 16384  # samples that a step codes of each segment
-_LONGEST = 4096  # samples; a much longer atom would be learned from the edges of the pieces
+# An atom may grow to this many seconds, held within these samples. A longer one locks on to a hum and leaves a gap.
+_LONGEST_SECONDS, _LONGEST_SAMPLES = 0.06, (1024, 4096)
 _SHAPE = ("center_freq", "bandwidth", "order")
 _QUIET = 1e-3  # An atom is cut off where it has fallen this far, which costs a millionth of its energy.
 _DOUBT = 5  # A filter with this many events takes half its step.
@@ -24,7 +25,8 @@ _RIDGE = 1e-3
 _MOST = 0.25  # of a logarithm, in one step
 _ORDER_SHARE = 0.2  # of its step. The data say little about the order, so at full rate it wanders to its bounds.
 _ORDERS = (1.5, 15.5)  # Lower, an atom is a click with a long tail.
-_IDLE = 0.5  # of the mean use
+_IDLE = 0.25  # of the mean use
+_GAP, _SPARE = 0.1, 0.7  # A peak with this share of the residual is a gap in the bank and worth a filter of this use.
 _PEAK = 2  # In one step of this many, the first idle filter goes to the residual's peak.
 _REST = 4  # steps before a reseeded filter can be moved again
 
@@ -106,17 +108,16 @@ def reseed(bank: Gammatone, evidence: Evidence, usage: Usage, turn: int) -> Usag
     share = 0.5 * usage.share + 0.5 * evidence.events / evidence.events.mean().clamp(min=1e-300)
     resting, values = (usage.resting - 1).clamp(min=0), _values(bank)
     centre, width, order, phase = *(values[name] for name in _SHAPE), _centroid_phase(values)
+    peak = _peak(evidence.spectrum)
     for number in range(max(1, bank.n_filters // 8) if evidence.events.any() else 0):
         least, idle = share.masked_fill((resting > 0) | (values["gain"] == 0), math.inf).min(0)
         most, busy = share.masked_fill(resting > 0, -math.inf).max(0)
-        if least >= _IDLE:
-            break
-        if number == 0 and turn % _PEAK == 0:
-            centre[idle], spread = (bank.sample_rate * part for part in _peak(evidence.spectrum))
+        if number == 0 and turn % _PEAK == 0 and least < (_SPARE if peak.share > _GAP else _IDLE):
+            centre[idle], spread = bank.sample_rate * peak.centre, bank.sample_rate * peak.spread
             order[idle] = 4.0 if "order" in bank.trainable else order[idle]
             width[idle] = spread / (2 ** (1 / order[idle]) - 1).sqrt()
             share[idle], resting[idle] = 1.0, _REST
-        elif most >= 1:
+        elif least < _IDLE and most >= 1:
             centre[idle], width[idle], order[idle] = centre[busy], width[busy], order[busy]
             way = (turn // _PEAK + number) % 4 if "bandwidth" in bank.trainable else 0
             if way % 2 == 0:
@@ -144,11 +145,18 @@ def sort(bank: Gammatone, usage: Usage) -> Usage:
     return Usage(*(row[order.cpu()] for row in usage))
 
 
-def _peak(spectrum: Tensor) -> tuple[float, float]:
-    """Where the spectrum peaks, and how far from there it has halved, as shares of the sample rate."""
+class _Peak(NamedTuple):
+    centre: float  # in cycles per sample
+    spread: float  # how far from there the spectrum has halved
+    share: float  # of the spectrum, within twice that
+
+
+def _peak(spectrum: Tensor) -> _Peak:
     top = int(spectrum.argmax())
     low = (spectrum < spectrum[top] / 2).nonzero()[:, 0]
-    return top / PIECE, float((low - top).abs().min() if len(low) else len(spectrum)) / PIECE
+    bins = int((low - top).abs().min()) if len(low) else len(spectrum)
+    near = spectrum[max(top - 2 * bins, 0) : top + 2 * bins + 1]
+    return _Peak(top / PIECE, bins / PIECE, float(near.sum() / spectrum.sum()))
 
 
 def _filters(bank: Gammatone) -> Filters:
@@ -191,7 +199,8 @@ def _assign(bank: Gammatone, shape: dict[str, Tensor], centroid_phase: Tensor) -
     """Set what is trainable, a little inside its bounds, and let the kernel's length follow."""
     old, nyquist = _values(bank), bank.sample_rate / 2
     order = shape["order"] if "order" in bank.trainable else old["order"]
-    longest = min(_LONGEST, bank.kernel_size) if bank.sized_by_hand else _LONGEST
+    longest = min(max(_LONGEST_SECONDS * bank.sample_rate, _LONGEST_SAMPLES[0]), _LONGEST_SAMPLES[1])
+    longest = min(longest, bank.kernel_size) if bank.sized_by_hand else longest
     narrowest = (order + 3 * order.sqrt()) * bank.sample_rate / (2 * math.pi * longest)
     shape = {
         "center_freq": shape["center_freq"].clamp(1e-4 * nyquist, 0.9999 * nyquist),

@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -29,21 +29,29 @@ def wants_grad(*tensors: Tensor) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
-def snapshot(leaves: Iterable[Any], detached: bool = False) -> tuple[Any, ...] | None:
-    """The leaves' values as a key, if results from them may be reused: on the CPU, in eager mode, with no gradient."""
-    if torch.compiler.is_compiling() or portable() or transformed() or torch._C._len_torch_dispatch_stack():
+_memory: dict[tuple[int, ...], list[Any]] = {}  # by the leaves' size and addresses
+
+
+def snapshot(*leaves: Any, detached: bool = False) -> tuple[bytes, torch.dtype] | None:
+    """The leaves' values as a key, if results from them may be reused: in an eager call on the CPU, with no gradient.
+
+    A stream asks at every chunk, so the bytes are read straight from memory.
+    """
+    if torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() or transformed():
         return None
-    recording, parts = torch.is_grad_enabled() and not detached, []
-    for leaf in leaves:
-        if (
-            type(leaf) is not Parameter
-            or not leaf.is_cpu
-            or not leaf.is_contiguous()
-            or (recording and leaf.requires_grad)
-        ):
+    first = leaves[0]
+    if set(map(type, leaves)) != {Parameter} or not first.is_cpu:
+        return None
+    if torch.is_grad_enabled() and not detached and any(leaf.requires_grad for leaf in leaves):
+        return None
+    where = first.nbytes, *map(Tensor.data_ptr, leaves)
+    if (views := _memory.get(where)) is None:
+        if not all(leaf.is_cpu and leaf.is_contiguous() and leaf.nbytes == first.nbytes for leaf in leaves):
             return None
-        parts.append(ctypes.string_at(leaf.data_ptr(), leaf.nbytes))  # A tenth of the time of any way through torch.
-    return b"".join(parts), leaf.dtype
+        if len(_memory) >= 64:
+            _memory.clear()
+        views = _memory[where] = [(ctypes.c_char * first.nbytes).from_address(address) for address in where[1:]]
+    return b"".join(views), first.dtype
 
 
 def full_precision(x: Tensor) -> contextlib.AbstractContextManager[object]:

@@ -275,22 +275,15 @@ class Gammatone(nn.Module):
         ends = self.fixed_ends if len(self.fixed_ends) > 0 else [self.kernel_size] * self.n_filters
         return Recipe(Filters(amplitude, order, decay, omega, phase), self.kernel_size, self.norm, ends)
 
-    def snapshot(self) -> tuple[Any, ...] | None:
-        """A key that is equal for as long as the recipe is, or ``None`` where nothing may be reused."""
-        values = modes.snapshot(self._parameters.values(), self.is_detached)
-        return (
-            None
-            if values is None
-            else (
-                *values,
-                self.n_filters,
-                self.kernel_size,
-                self.sample_rate,
-                self.norm,
-                self.carrier,
-                self.samples_per_period,
-            )
-        )
+    def snapshot(self, other: Any = None) -> tuple[Any, ...] | None:
+        """A key that is equal for as long as the recipe and a PCEN are, or ``None`` where nothing may be reused."""
+        leaves, detached, count = [*self._parameters.values()], self.is_detached, len(self._maps)
+        if other is not None:
+            leaves, detached, count = [*leaves, *other._parameters.values()], detached and other.is_detached, count + 4
+        # A parametrisation or a replica keeps leaves elsewhere, out of sight.
+        values = modes.snapshot(*leaves, detached=detached) if len(leaves) == count else None
+        form = self.kernel_size, self.sample_rate, self.norm, self.carrier, self.samples_per_period
+        return None if values is None else (values, type(self), form)
 
     def fix(self) -> None:
         """Promise that the filters will not change again, so that a recorded graph can leave out their ended tails."""

@@ -46,7 +46,7 @@ class Analysis(BankLayer):
         def build() -> stream.Bands:
             return stream.Bands(self._taps(working.dtype), summed=False, engine=self.engine, mask=self.mask)
 
-        key = self._stream_key(working.dtype, self.analytic)
+        key = self.bank.snapshot(), self.engine, working.dtype, self.analytic
         out, state = streaming.step(working, state, self.bank.kernel_size - 1, key, build)
         return out if self.analytic or working is chunk else out.to(self._result_dtype(chunk)), state
 

@@ -62,11 +62,6 @@ class BankLayer(nn.Module):
         _RECIPES[key, helpers] = recipe
         return recipe
 
-    def _stream_key(self, *settings: Any) -> tuple[Any, ...] | None:
-        """What a stream's stepper depends on, or ``None`` if it can't be kept."""
-        bank = self.bank.snapshot()
-        return None if bank is None or None in settings else (bank, self.engine, *settings)
-
     @torch.jit.unused
     def _watch(self, recipe: Recipe) -> None:
         """Warn once if the filters have outgrown their kernel. Only in eager calls on a CPU, where looking is cheap."""
@@ -87,7 +82,7 @@ class BankLayer(nn.Module):
     def _working(self, x: Tensor) -> Tensor:
         """``x`` in the dtype to compute in."""
         leaf = self.bank.raw_gain
-        if x.device != leaf.device:
+        if not (x.is_cpu and leaf.is_cpu) and x.device != leaf.device:
             raise ValueError(
                 f"the input is on {x.device} but the bank is on {leaf.device}; move one of them with .to()"
             )

@@ -93,8 +93,9 @@ class Cochleagram(BankLayer):
             recipe = self._recipe(energy.helpers(self.engine))
             return stream.Frames(recipe, hop=hop, win=win, compressor=values, engine=self.engine, mask=self.mask)
 
-        key = self._stream_key(working.dtype, hop, win, () if compressor is None else compressor.snapshot())
-        out, state = streaming.step(working, state, self.bank.kernel_size + win, key, build)
+        bank = self.bank
+        key = bank.snapshot(compressor), self.engine, working.dtype, hop, win, compressor and compressor.eps
+        out, state = streaming.step(working, state, bank.kernel_size + win, key, build)
         out = self._compress(out) if compressor is None else out
         return out if working is chunk else out.to(self._result_dtype(chunk)), state
 

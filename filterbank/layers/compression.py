@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..backends import modes
 from ..core import checks, limits
 from ..ops import energy as energy_op
 from ..ops import pcen
@@ -97,11 +96,6 @@ class PCEN(nn.Module):
         super().__setstate__(state)
         if "_detached" in state:  # Pickled by version 1, which kept the cochleagram's engine here.
             self.is_detached, self.engine = vars(self).pop("_detached"), energy_op.helpers(vars(self).pop("_engine"))
-
-    def snapshot(self) -> tuple[Any, ...] | None:
-        """A key that is equal for as long as the layer is, or ``None`` where nothing may be reused."""
-        values = modes.snapshot(self._parameters.values(), self.is_detached)
-        return None if values is None else (*values, self.eps, self.engine)
 
     def values(self, dtype: torch.dtype) -> Tensor:
         """Rows of smoothing, alpha, delta and root, as the operation takes them."""

@@ -24,7 +24,11 @@ class StreamState(NamedTuple):
 
 
 def step(
-    chunk: Tensor, state: StreamState | None, memory: int, key: Any, build: Callable[[], stream.Frames | stream.Bands]
+    chunk: Tensor,
+    state: StreamState | None,
+    memory: int,
+    key: tuple[Any, ...],
+    build: Callable[[], stream.Frames | stream.Bands],
 ) -> tuple[Tensor, StreamState]:
     """Carry a stream on by one chunk.
 
@@ -32,7 +36,7 @@ def step(
         chunk: Checked, and in the dtype to compute in.
         state: What the last call returned.
         memory: How many samples back the output can depend on.
-        key: Stays equal while ``build`` would give the same; ``None`` if nothing may be reused.
+        key: Stays equal while ``build`` would give the same; it starts with ``None`` if nothing may be reused.
         build: Makes the stepper.
     """
     if state is None:
@@ -48,7 +52,12 @@ def step(
         )
     history, seen, smoothed, kept, shortcut = state
     stepper: stream.Stepper
-    if key is None or chunk.requires_grad or history.requires_grad or (smoothed is not None and smoothed.requires_grad):
+    if (
+        key[0] is None
+        or chunk.requires_grad
+        or history.requires_grad
+        or (smoothed is not None and smoothed.requires_grad)
+    ):
         stepper, kept = build(), None
         smoothed = None if smoothed is None else smoothed.clone()  # Autograd can't save what inference_mode made.
     elif kept is not None and isinstance(kept[0], tuple) and kept[0] == key:

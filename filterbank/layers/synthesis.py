@@ -61,7 +61,8 @@ class Synthesis(BankLayer):
         def build() -> stream.Bands:
             return stream.Bands(self._taps(working.dtype), summed=True, engine=self.engine, mask=self.mask)
 
-        out, state = streaming.step(working, state, self.bank.kernel_size - 1, self._stream_key(working.dtype), build)
+        key = self.bank.snapshot(), self.engine, working.dtype
+        out, state = streaming.step(working, state, self.bank.kernel_size - 1, key, build)
         return out if working is chunk else out.to(self._result_dtype(chunk)), state
 
     def _taps(self, dtype: torch.dtype) -> Tensor:

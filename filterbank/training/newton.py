@@ -20,6 +20,7 @@ from ..core.events import Events
 from .task import gather
 
 _FIRST_RATE, _LAST_RATE = 6.0, 0.4  # Pursuit has fitted the events to the old atoms, so a plain step is far too short.
+_HELD = 0.2  # The rate holds for this share of the steps, and then falls geometrically.
 _RESEEDING = 0.6  # of the steps
 _DETUNED, _DETUNING = 0.4, 0.1  # The share of the pieces, and by how much at most.
 _KNOWN_SAMPLES = 2**18  # filters x samples taken from each segment whose events are known
@@ -97,7 +98,7 @@ class Newton(torch.optim.Optimizer):
 
     def _from_pursuit(self, evidence: Evidence) -> None:
         taken, tied = self.memory["taken"], self.memory["has_events"]
-        rate = float(np.interp(taken, [self.steps / 2, self.steps], [_FIRST_RATE, _LAST_RATE]))
+        rate = math.exp(np.interp(taken / self.steps, [_HELD, 1], np.log([_FIRST_RATE, _LAST_RATE])))
         self.memory["lr"] = min(rate, 1.0) if tied else rate
         learning.improve(self.bank, evidence, self.memory["lr"])
         if not tied and self.bank.carrier and "center_freq" in self.bank.trainable:

@@ -52,7 +52,7 @@ class FitBank(BankTask):
     fixed_by_training = (*BankTask.fixed_by_training, "loss")
     advice = "try more --model.steps, more audio, or more of the quantities in --model.trainable"
     # Defaults, which a task that version 1 pickled needs too.
-    method, steps = "auto", 60
+    method, steps = "auto", 50
     _trained_by: str | None = None  # the method of the checkpoint that was loaded
     _newton: Newton | None = None
     _control: control.Control | None = None
@@ -67,7 +67,7 @@ class FitBank(BankTask):
         events_per_second: float = 1000.0,
         norm: str = "energy",
         method: str = "auto",
-        steps: int = 60,
+        steps: int = 50,
         **kwargs: Any,
     ) -> None:
         super().__init__(sample_rate, norm=norm, **kwargs)

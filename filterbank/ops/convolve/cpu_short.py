@@ -5,7 +5,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ...backends.cpu.runtime import array, kernel
+from ...backends.cpu.rows import largest
+from ...backends.cpu.runtime import array, empty, kernel
 from ...backends.cpu.simd import LANES, load, pointer, splat, store
 from .cpu import gradients
 from .span import Span
@@ -17,27 +18,26 @@ _MARGIN = 4 * LANES  # zeros at each end of a filter's taps
 
 
 class Taps:
-    """Real taps with margins, and where each filter ends, but for 1e-6 of its norm. Most are far under K."""
+    """Real taps between margins, and where each filter ends. Most are far shorter than ``K``."""
 
     def __init__(self, taps: Tensor) -> None:
-        self.padded, self.ends = np.pad(array(taps), ((0, 0), (_MARGIN, _MARGIN))), np.empty(len(taps), np.int64)
-        _trim(self.padded, self.ends)
+        self.padded, self.ends = empty((len(taps), taps.size(1) + 2 * _MARGIN)), empty(len(taps), np.int64)
+        _trim(self.padded, self.ends, array(taps))
 
 
 @kernel
-def _trim(padded: ndarray, ends: ndarray) -> None:
-    for c in range(len(padded)):
-        whole = tail = 0.0
-        for k in range(padded.shape[1]):
-            whole += np.float64(padded[c, k]) ** 2
-        end = padded.shape[1] - 2 * _MARGIN
-        while end > 0:
-            tail += np.float64(padded[c, _MARGIN + end - 1]) ** 2
-            if not tail <= 1e-12 * whole:
-                break
-            end -= 1
-            padded[c, _MARGIN + end] = 0
-        ends[c] = end
+def _trim(padded: ndarray, ends: ndarray, taps: ndarray) -> None:
+    """A filter ends where it stays under 2^-21 of its peak. Nothing past its second margin is filled, or ever read."""
+    for c in range(len(taps)):
+        bits, end = taps[c].view(np.int32), taps.shape[1]
+        floor = largest(bits) - (21 << 23)
+        while end > 32 and largest(bits[end - 32 : end]) <= floor:
+            end -= 32
+        row, source, ends[c] = pointer(padded, c * padded.shape[1]), pointer(taps, c * taps.shape[1]), end
+        for k in range(_MARGIN):
+            row[k] = row[_MARGIN + end + k] = 0
+        for k in range(end):
+            row[_MARGIN + k] = source[k]
 
 
 def room(start: int, length: int) -> int:

@@ -35,7 +35,7 @@ def energy(x: Tensor, recipe: Recipe, hop: int, win: int) -> Tensor:
     spectra = functional.conv1d(padded, forward[:, None], stride=size)
 
     frames: list[Tensor] = []
-    few = max(2, (count + 15) // 16)
+    few = max(3, (count + 7) // 8)
     for first in range(0, count, few):
         last = min(first + few, count)
         parts = (ranked[last - 1] // count + size - 1) // size
@@ -56,7 +56,7 @@ def _block_size(mean_taps: float, hop: int, win: int) -> int:
     """The cheapest that suits the hop, or else 64."""
     best, least = 64, math.inf
     for size in range(24, 161):
-        cost = 16 * mean_taps / size + 4 * size  # The short convolutions run at about half the speed of the matrix.
+        cost = 32 * mean_taps / size + 4 * size  # The short convolutions run at a quarter of the speed of the matrix.
         if _in_blocks(size, hop, win) and cost < least:
             best, least = size, cost
     return best

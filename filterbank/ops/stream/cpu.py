@@ -54,25 +54,25 @@ class _Frames:
         self.smooths = compressor is not None
 
     def step(self, chunk: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
-        samples = chunk.numpy()
-        leading, length, memory = samples.shape[:-1], samples.shape[-1], carry.history.shape[-1]
-        rows, seen = math.prod(leading), carry.seen + length
-        if not 0 < rows * length <= _LONG_FRAMES:
+        samples, (_, seen, _, shortcut) = chunk.numpy(), carry
+        if not 0 < samples.size <= _LONG_FRAMES:
             return self.plain.step(chunk, carry)
-        if carry.shortcut is not None and carry.shortcut[0] is self:
-            _, history, smoothed, states = carry.shortcut
+        *leading, length = samples.shape
+        rows = samples.size // length
+        if shortcut is not None and shortcut[0] is self:
+            _, history, smoothed, states = shortcut
         else:  # The kernel then finds the states from the history.
-            history, states = array(carry.history.float()).reshape(rows, memory), empty((0, *self.carried))
+            history, states = array(carry.history.float()).reshape(rows, -1), empty((0, *self.carried))
             smoothed = (
                 np.zeros((rows, self.filters), np.float32) if carry.smoothed is None else array(carry.smoothed.float())
             )
-        out = empty((rows, self.filters, seen // self.hop - carry.seen // self.hop))
-        new = empty((rows, memory)), smoothed.copy(), empty((rows, *self.carried))
+        shape = self.filters, (seen + length) // self.hop - seen // self.hop
+        out, recent, totals = empty((*leading, *shape)), empty((*leading, history.shape[1])), smoothed.copy()
+        new = recent.reshape(rows, -1), totals, empty((rows, *self.carried))
         samples = np.ascontiguousarray(samples).reshape(rows, length)
-        kernels.frames(out, *new, samples, history, states, carry.seen, *self.constants)
-        totals = torch.from_numpy(new[1]) if self.smooths else None
-        following = Carry(torch.from_numpy(new[0].reshape(*leading, memory)), seen, totals, (self, *new))
-        return torch.from_numpy(out.reshape(*leading, *out.shape[1:])), following
+        kernels.frames(out.reshape(rows, *shape), *new, samples, history, states, seen, *self.constants)
+        running = torch.from_numpy(totals) if self.smooths else None
+        return torch.from_numpy(out), Carry(torch.from_numpy(recent), seen + length, running, (self, *new))
 
 
 class _Bands:

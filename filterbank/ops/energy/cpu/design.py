@@ -217,7 +217,7 @@ def design(shape: bytes, size: int, win: int, slopes: bool) -> Design:
     run(lambda first: _fit(found[:-1], counts, memory, rows, log_n, win, slopes, first, threads), range(threads))
     # Like goes with like. A filter among longer cascades has zero weights on the sections that it does not need.
     widest = np.concatenate([_widest_strides(rows[0], rows[1], win), [[np.inf, np.inf]]])
-    ranked = np.lexsort((widest[:-1, 0], counts[:-1]))[::-1]
+    ranked = np.lexsort((memory[:-1], widest[:-1, 1], widest[:-1, 0].clip(min=1) // 1, counts[:-1]))[::-1]
     fitted = ranked[counts[ranked] > 0]
     members = np.concatenate([fitted, np.full(-len(fitted) % LANES, -1)]).reshape(-1, LANES)
     coefficients = aligned(len(members), ROWS, LANES)

@@ -46,13 +46,10 @@ def _chunk(out: Any, x: Any, length: int, start: int) -> Any:
 
 @inline
 def _feed(states: Any, poles: Any, samples: Any, wave: Any, first: int, last: int) -> Any:
-    """The real or imaginary states after samples ``first`` to ``last`` of a chunk, of which there is at least one."""
-    j = first
-    while True:
+    """The real or imaginary states after samples ``first`` to ``last`` of a chunk, with no output."""
+    for j in range(first, last):
         states = advance(states, poles, splat(samples[j]) * load(wave, 2 * j * LANES))
-        j += 1
-        if j == last:
-            return states
+    return states
 
 
 @inline
@@ -105,34 +102,50 @@ def sweep(
         while end + low * hop <= start + first:
             low += 1
         reading = low < count and end + low * hop - win < start + last
-        real, j, at, slope_at, due = recall(reals, sections), first, 0, 0, first + wide
-        while j < last:
-            after = j + stride if reading else last
-            real, j = _feed(real, poles, samples, wave, j, after), after
-            store(power, at, weigh(real, weights))
-            at += LANES
-            if outputs > 1 and j == due:
-                if len(by_order):
-                    store(slopes, slope_at, weigh(real, order_weights))
-                if len(by_shape):
-                    store(across, slope_at, weigh(real, shape_weights))
-                slope_at, due = slope_at + LANES, due + wide
-        park(reals, real)
-        imag, j, at, slope_at, due = recall(imags, sections), first, 0, 0, first + wide
-        while j < last:
-            after = j + stride if reading else last
-            imag, j = _feed(imag, poles, samples, pointer(wave, LANES), j, after), after
-            a, b = load(power, at), weigh(imag, weights)
-            store(power, at, a * a + b * b)
-            at += LANES
-            if outputs > 1 and j == due:
-                if len(by_order):
-                    store(slopes, slope_at, a * load(slopes, slope_at) + b * weigh(imag, order_weights))
-                if len(by_shape):
-                    c, d = load(across, slope_at), weigh(imag, shape_weights)
-                    store(across, slope_at - CHUNK * LANES, a * c + b * d)
-                    store(across, slope_at, a * d - b * c)
-                slope_at, due = slope_at + LANES, due + wide
+        real, turned_wave = recall(reals, sections), pointer(wave, LANES)
+        if not reading:
+            park(reals, _feed(real, poles, samples, wave, first, last))
+            imag = _feed(recall(imags, sections), poles, samples, turned_wave, first, last)
+        elif stride == 1 and outputs == 1:  # The commonest case, in loops that LLVM can unroll.
+            for j in range(first, last):
+                real = advance(real, poles, splat(samples[j]) * load(wave, 2 * j * LANES))
+                store(power, (j - first) * LANES, weigh(real, weights))
+            park(reals, real)
+            imag = recall(imags, sections)
+            for j in range(first, last):
+                imag = advance(imag, poles, splat(samples[j]) * load(turned_wave, 2 * j * LANES))
+                a, b = load(power, (j - first) * LANES), weigh(imag, weights)
+                store(power, (j - first) * LANES, a * a + b * b)
+        else:
+            at, due, slope_at, slope_due = 0, first + stride - 1, 0, first + wide - 1
+            for j in range(first, last):
+                real = advance(real, poles, splat(samples[j]) * load(wave, 2 * j * LANES))
+                if j == due:
+                    store(power, at, weigh(real, weights))
+                    at, due = at + LANES, due + stride
+                    if outputs > 1 and j == slope_due:
+                        if len(by_order):
+                            store(slopes, slope_at, weigh(real, order_weights))
+                        if len(by_shape):
+                            store(across, slope_at, weigh(real, shape_weights))
+                        slope_at, slope_due = slope_at + LANES, slope_due + wide
+            park(reals, real)
+            imag = recall(imags, sections)
+            at, due, slope_at, slope_due = 0, first + stride - 1, 0, first + wide - 1
+            for j in range(first, last):
+                imag = advance(imag, poles, splat(samples[j]) * load(turned_wave, 2 * j * LANES))
+                if j == due:
+                    a, b = load(power, at), weigh(imag, weights)
+                    store(power, at, a * a + b * b)
+                    at, due = at + LANES, due + stride
+                    if outputs > 1 and j == slope_due:
+                        if len(by_order):
+                            store(slopes, slope_at, a * load(slopes, slope_at) + b * weigh(imag, order_weights))
+                        if len(by_shape):
+                            c, d = load(across, slope_at), weigh(imag, shape_weights)
+                            store(across, slope_at - CHUNK * LANES, a * c + b * d)
+                            store(across, slope_at, a * d - b * c)
+                        slope_at, slope_due = slope_at + LANES, slope_due + wide
         if last == CHUNK:
             real, imag = _turned(
                 recall(reals, sections), imag, load(table, TURN * LANES), load(table, (TURN + 1) * LANES)
@@ -248,12 +261,10 @@ def input_gradient(
                     for i in range(_over(max(-inside, 0), stride), _over(min(win - inside, CHUNK), stride)):
                         store(spread, i * LANES, load(spread, i * LANES) + splat(w[i * stride]) * g)
                     frame += 1
-                for i in range(reads):
-                    real = _feed(real, poles, samples, wave, i * stride, (i + 1) * stride)
-                    store(z, i * LANES, load(spread, i * LANES) * weigh(real, weights))
-                for i in range(reads):
-                    imag = _feed(imag, poles, samples, pointer(wave, LANES), i * stride, (i + 1) * stride)
-                    store(z, (reads + i) * LANES, load(spread, i * LANES) * weigh(imag, weights))
+                real = _forth(real, poles, weights, samples, wave, spread, z, stride)
+                imag = _forth(
+                    imag, poles, weights, samples, pointer(wave, LANES), spread, pointer(z, reads * LANES), stride
+                )
                 real, imag = _turned(real, imag, cos, sin)
                 z = pointer(z, 2 * reads * LANES if start >= low else 0)
             real = imag = at_rest(sections)
@@ -273,21 +284,29 @@ def input_gradient(
 
 
 @inline
+def _forth(states: Any, poles: Any, weights: Any, samples: Any, wave: Any, spread: Any, z: Any, stride: int) -> Any:
+    """One part's chunk, forwards in time. Each read-out goes to ``z``, times the frames' gradient there."""
+    at, due = 0, stride - 1
+    for j in range(CHUNK):
+        states = advance(states, poles, splat(samples[j]) * load(wave, 2 * j * LANES))
+        if j == due:
+            store(z, at, load(spread, at) * weigh(states, weights))
+            at, due = at + LANES, due + stride
+    return states
+
+
+@inline
 def _back(
     states: Any, poles: Any, weights: Any, z: Any, wave: Any, out: Any, unscale: Any, stride: int, add: Any
 ) -> Any:
     """One part's chunk, backwards in time. Its share of each sample goes to ``out``, or is added there if ``add``."""
-    j, read = CHUNK, CHUNK // stride
-    while j > 0:
-        read -= 1
-        states, until = inject(retreat(states, poles), weights, load(z, read * LANES)), j - stride
-        while True:
-            j -= 1
-            share = load(wave, 2 * j * LANES) * (unscale * states[0])
-            store(out, j * LANES, load(out, j * LANES) + share if len(add) else share)
-            if j == until:
-                break
-            states = retreat(states, poles)
+    read, due = CHUNK // stride - 1, CHUNK - 1
+    for j in range(CHUNK - 1, -1, -1):
+        states = retreat(states, poles)
+        if j == due:
+            states, read, due = inject(states, weights, load(z, read * LANES)), read - 1, due - stride
+        share = load(wave, 2 * j * LANES) * (unscale * states[0])
+        store(out, j * LANES, load(out, j * LANES) + share if len(add) else share)
     return states
 
 

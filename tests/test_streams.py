@@ -1,0 +1,143 @@
+"""A stream gives what the whole signal gives, however it is cut and whatever happens on the way."""
+
+import copy
+import itertools
+import pickle
+
+import pytest
+import torch
+from helpers import error, results, uneven_bank
+from hypothesis import given
+from hypothesis import strategies as st
+
+from filterbank import Analysis, Cochleagram, Gammatone, Synthesis, detached
+from filterbank.ops.stream import reference
+
+
+@given(
+    st.lists(st.integers(0, 1200), max_size=6),
+    st.sampled_from(["analysis", "analytic", "synthesis", "pcen", "sparse"]),
+    st.booleans(),
+)
+def test_streaming_equals_the_whole(cuts, kind, grad):
+    bank = uneven_bank()
+    layer = {
+        "analysis": Analysis(bank),
+        "analytic": Analysis(bank, analytic=True),
+        "synthesis": Synthesis(bank),
+        "pcen": Cochleagram(bank),
+        "sparse": Cochleagram(bank, hop_length=100, win_length=30, compression="log", engine="grouped"),
+    }[kind]
+    x, sizes = torch.randn(2, *[5] * (kind == "synthesis"), 1200), set()
+
+    def streamed(x):
+        state, parts = None, []
+        for low, high in itertools.pairwise([0, *sorted(cuts), 1200]):
+            out, state = layer.step(x[..., low:high], state)
+            assert out.size(-1) == high // getattr(layer, "hop_length", 1) - low // getattr(layer, "hop_length", 1)
+            parts.append(out)
+            sizes.add(state.history.shape)
+        return torch.cat(parts, -1)
+
+    if grad:
+        pairs = zip(*(results(call, x, list(layer.parameters())) for call in (streamed, layer)), strict=True)
+        assert max(error(a, b) for a, b in pairs) < 2e-4
+    else:
+        with torch.no_grad():
+            assert error(streamed(x), layer(x)) < 1e-5
+    assert len(sizes) == 1
+
+
+@torch.no_grad()
+def test_a_stream_follows_its_bank_and_refuses_another_shape():
+    layer, x = Analysis(uneven_bank()), torch.randn(200)
+    state = layer.step(x[:100])[1]
+    layer.bank.raw_gain.data *= 2
+    assert error(layer.step(x[100:], state)[0], layer(x)[:, 100:]) < 1e-5
+    with pytest.raises(ValueError, match="does not continue this stream"):
+        layer.step(torch.randn(2, 10), state)
+
+
+def test_a_detached_state_lets_each_chunk_have_its_own_backward():
+    layer, x, state, pieces = Cochleagram(uneven_bank()), torch.randn(960), None, []
+    for chunk in x.split(320):
+        frames, state = layer.step(2 * chunk.requires_grad_(), state)
+        frames.sum().backward()
+        state, pieces = state.detach(), [*pieces, frames]
+    assert error(torch.cat(pieces, -1), layer(2 * x)) < 1e-4
+    assert layer.pcen.raw_smoothing.grad.abs().min() > 0
+
+
+def streamed(layer, chunks, state=None):
+    parts = []
+    for chunk in chunks:
+        out, state = layer.step(chunk, state)
+        parts.append(out)
+    return torch.cat(parts, -1), state
+
+
+@torch.no_grad()
+@given(st.integers(1, 200), st.integers(1, 450), st.integers(1, 333), st.sampled_from(["pcen", None]))
+def test_carried_states_at_any_framing_and_chunk(hop, win, chunk, compression):
+    bank = Gammatone(8000, 20, f_min=200, order=torch.linspace(3, 6, 20))
+    layer, x = Cochleagram(bank, hop_length=hop, win_length=win, compression=compression), torch.randn(2, 1, 1000)
+    assert error(streamed(layer, x.split(chunk, -1))[0], layer(x)[..., : 1000 // hop]) < 1e-5
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("kind", [Cochleagram, Analysis, Synthesis])
+def test_short_chunks_without_gradients_take_the_compiled_step(kind, monkeypatch):
+    for plain in (reference.Frames, reference.Bands):
+        monkeypatch.setattr(plain, "step", lambda *_: pytest.fail("the history was filtered again"))
+    layer, x = kind(uneven_bank()), torch.randn(5, 800)
+    assert error(streamed(layer, x.split(80, -1))[0], layer(x)) < 1e-5
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("leaf", ["bank.raw_order", "bank.raw_center_freq", "pcen.raw_alpha", "pcen.raw_smoothing"])
+def test_a_change_in_mid_stream_gives_what_filtering_the_history_again_gives(leaf):
+    fast, x = Cochleagram(uneven_bank()), torch.randn(2, 2000)
+    found = []
+    for layer in (fast, copy.deepcopy(fast).double()):
+        first, state = streamed(layer, x[:, :1111].split(101, -1))
+        layer.get_parameter(leaf).data += 0.3
+        found.append(torch.cat([first, streamed(layer, x[:, 1111:].split(77, -1), state)[0]], -1))
+    assert error(*found) < 1e-4
+
+
+def test_a_state_can_be_forked_stored_and_carried_between_modes_and_chunk_sizes():
+    layer, x = Cochleagram(uneven_bank()), torch.randn(12000)
+    want = layer(x).detach()
+    with torch.inference_mode():
+        first, state = streamed(layer, x[:333].split(100))
+    for fork in (state, state, pickle.loads(pickle.dumps(state))):
+        with torch.no_grad():
+            rest = streamed(layer, x[333:].split([50, 9000, 100, 2517]), fork)[0]
+        assert error(torch.cat([first, rest], -1), want) < 1e-5
+    out, state = layer.step(x[333:800], state)
+    out.sum().backward()
+    assert layer.pcen.raw_smoothing.grad.any()
+    with torch.no_grad():
+        assert error(layer.step(x[800:1600], state.detach())[0], want[:, 10:20]) < 1e-5
+
+
+def test_a_kept_recipe_follows_the_bank_and_serves_the_input_s_gradient():
+    layer, x = Cochleagram(uneven_bank(trainable=False), compression=None), torch.randn(400)
+    with torch.inference_mode():
+        before = layer(x)
+    assert torch.autograd.grad(layer(x.requires_grad_()).sum(), x)[0].any()
+    layer.bank.raw_gain.data *= 2
+    assert error(layer(x), 4 * before) < 1e-6
+    layer.bank.raw_gain.data /= 2
+    assert torch.equal(layer(x), before)
+
+
+def test_nothing_is_reused_past_a_parametrisation_or_a_trainable_pcen():
+    layer, x = Cochleagram(detached(uneven_bank())), torch.randn(400)
+    assert layer.step(x)[0].requires_grad
+    layer = Cochleagram(uneven_bank(), compression=None)
+    torch.nn.utils.parametrize.register_parametrization(layer.bank, "raw_gain", torch.nn.Identity())
+    with torch.no_grad():
+        before = layer(x)
+        layer.bank.parametrizations.raw_gain.original *= 2
+        assert error(layer(x), 4 * before) < 1e-6
