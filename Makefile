@@ -7,10 +7,10 @@ demo: .venv/base
 	$(BIN)/filterbank fit --data.path data/chirps --model.n_filters 8 --model.events_per_second 100
 
 test: lint
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 quick: .venv/test
-	$(BIN)/python -m pytest -n 2 -q -m "not slow"
+	$(BIN)/python -m pytest -n 2 --dist worksteal -q -m "not slow"
 
 lint: .venv/test
 	$(BIN)/ruff check .

@@ -152,6 +152,18 @@ def inversion(clips: Tensor) -> None:
     table("identify", ["at the noise floor", "median seconds", "within 1 standard error", "within 1.96"], [row])
 
 
+def intervals() -> None:
+    rows = []
+    for name, pole in (("white", 0.0), ("AR(1) at 0.98", 0.98)):
+        trials = [inverse.spike_trial(seed, pole) for seed in range(20)]
+        covered = (torch.cat([trial.scores for trial in trials]).abs() < 1.96).double().mean()
+        worst, right = max(trial.worst for trial in trials), sum(trial.latencies_right for trial in trials)
+        rows.append(
+            [name, f"{worst:.2%}", f"{right} of 20", f"{covered:.1%}", statistics.median(t.seconds for t in trials)]
+        )
+    table("identify on spikes", ["noise", "worst error", "latencies right", "within 1.96", "median seconds"], rows)
+
+
 def scaling(clips: Tensor) -> None:
     bank, audio = Gammatone(16000, 32), clips.flatten()
     with tempfile.TemporaryDirectory() as folder:
@@ -181,7 +193,9 @@ def scaling(clips: Tensor) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help="convolution, engines, pursuit, cochleagram, streaming, exported, inversion, scaling"
+        "parts",
+        nargs="*",
+        help="convolution, engines, pursuit, cochleagram, streaming, exported, inversion, intervals, scaling",
     )
     parser.add_argument("--chart", type=Path, help="draw the front ends' times into this file")
     options = parser.parse_args()
@@ -202,6 +216,7 @@ def main() -> None:
         "streaming": one_thread()(front_ends.streaming),
         "exported": front_ends.exported,
         "inversion": lambda: inversion(clips),
+        "intervals": intervals,
         "scaling": lambda: scaling(clips),
     }
     if unknown := set(options.parts) - set(parts):

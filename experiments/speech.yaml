@@ -1,4 +1,4 @@
-# Learn a bank from speech, by matching pursuit and Adam in turn. Add --data.path with a folder of recordings.
+# Learn a bank from speech, by the gradient method: pursuit and Adam in turn. Add --data.path with a folder of recordings.
 model:
   init_args:
     sample_rate: 16000

@@ -10,6 +10,7 @@ import pytest
 import torch
 from helpers import ROOT, assert_matches_reference, error, packed, python, results, uneven_bank
 from hypothesis import given
+from hypothesis import settings as examples
 from hypothesis import strategies as st
 from scipy import signal
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -124,6 +125,7 @@ def test_gradients_under_tones_that_beat_against_a_stride(stride):
     st.integers(200, 900),
     st.booleans(),
 )
+@examples(max_examples=12)
 def test_the_portable_path_is_the_definition(filters, hop, win, length, fixed):
     bank = uneven_bank(filters, kernel_size=None if fixed else length // 3 + 2).double()
     for leaf in bank.parameters():

@@ -86,6 +86,7 @@ def test_a_doubtful_latency_widens_the_errors():
 
 
 @pytest.mark.parametrize("scale", [1, -1e-6])
+@pytest.mark.slow
 def test_fit_finds_gains_in_physical_units(tmp_path, scale, no_report):
     events, signal = spike_train(1)
     save_audio(tmp_path / "a.wav", scale * (signal + 0.03 * signal.std() * torch.randn(len(signal))), 1000)

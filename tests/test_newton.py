@@ -52,6 +52,7 @@ def test_the_columns_are_the_slopes_of_a_unit_atom_about_its_centroid():
     assert error(learning._columns(filters, 400)[:, :4], want.mT) < 1e-9
 
 
+@pytest.mark.slow
 def test_a_far_and_narrow_filter_is_found_and_the_kernel_follows(tmp_path, ringing, capsys):
     run = fit(
         tmp_path, "--data.path", ringing, "--model.n_filters", 4, "--model.f_min", 400, "--model.events_per_second", 4

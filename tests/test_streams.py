@@ -141,3 +141,14 @@ def test_nothing_is_reused_past_a_parametrisation_or_a_trainable_pcen():
         before = layer(x)
         layer.bank.parametrizations.raw_gain.original *= 2
         assert error(layer(x), 4 * before) < 1e-6
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("kind", [Analysis, Synthesis])
+def test_two_continuations_of_one_state_do_not_disturb_each_other(kind):
+    layer, x, other = kind(uneven_bank()), torch.randn(5, 1500), torch.randn(5, 100)
+    first, state = streamed(layer, x[:, :200].split(50, -1))
+    second, ahead = layer.step(x[:, 200:300], state)
+    assert error(layer.step(other, state)[0], layer(torch.cat([x[:, :200], other], 1))[..., 200:]) < 1e-5
+    rest = streamed(layer, x[:, 300:].split(60, -1), ahead)[0]
+    assert error(torch.cat([first, second, rest], -1), layer(x)) < 1e-5

@@ -63,18 +63,17 @@ def code(shapes: Tensor, audio: Tensor, lengths: list[int], counts: list[int]) -
 
     Each item counts inversely to its residual's energy, which makes the objective the mean SNR in dB.
     """
-    events = pursuit.pursue(audio, shapes, pursuit.Goal(counts))
-    events = events._replace(amplitude=events.amplitude.float())
-    with torch.enable_grad():
-        estimate = scatter.render(events, leaf := shapes.float().requires_grad_(), audio.size(1), "auto")
+    events = pursuit.pursue(audio, shapes, pursuit.Goal(counts, lengths=lengths))
+    with torch.enable_grad():  # In float64, so that how the items are shared among ranks does not show.
+        estimate = scatter.render(events, leaf := shapes.clone().requires_grad_(), audio.size(1), "auto")
     residual = (audio - estimate.detach()) * (torch.arange(audio.size(1)) < torch.tensor(lengths)[:, None])
-    left = residual.double().square().sum(1) + 1e-10 * audio.double().square().sum(1)
+    left = residual.square().sum(1) + 1e-10 * audio.double().square().sum(1)
     share = torch.where(left > 0, 1 / left, 0.0)[:, None]
-    pull = torch.autograd.grad(estimate, leaf, (share * residual).float())[0].double()
+    pull = torch.autograd.grad(estimate, leaf, share * residual)[0]
     channel, used = events.channel.flatten(), ((events.amplitude != 0) & (share > 0)).flatten().double()
-    weight = channel.bincount((share * events.amplitude.double().square()).flatten(), len(shapes))
+    weight = channel.bincount((share * events.amplitude.square()).flatten(), len(shapes))
     spectrum = (share * torch.fft.rfft(residual, PIECE).abs().square()).sum(0)
-    return Evidence(pull, weight, channel.bincount(used, len(shapes)), spectrum), residual
+    return Evidence(pull, weight, channel.bincount(used, len(shapes)), spectrum), residual.float()
 
 
 @torch.no_grad()

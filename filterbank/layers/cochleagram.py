@@ -83,18 +83,21 @@ class Cochleagram(BankLayer):
 
     def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
         """The frames that end within the next ``(..., n)`` samples. For a partial last one, fill its hop with zeros."""
-        checks.signal("chunk", chunk)
-        working, compressor, hop, win = self._working(chunk), self.pcen, self.hop_length, self.win_length
+        bank, compressor, hop, win = self.bank, self.pcen, self.hop_length, self.win_length
+        values, working = bank.snapshot(compressor), chunk
+        # The commonest call needs no more checks, which would take as long as filtering it.
+        if not (values and values[0][1] is torch.float32 and _is_plain(chunk)):
+            checks.signal("chunk", chunk)
+            working = self._working(chunk)
 
         def build() -> stream.Frames:
-            values = None
+            after = None
             if compressor is not None:
-                values = stream.Compressor(compressor.values(working.dtype), compressor.eps, compressor.engine)
+                after = stream.Compressor(compressor.values(working.dtype), compressor.eps, compressor.engine)
             recipe = self._recipe(energy.helpers(self.engine))
-            return stream.Frames(recipe, hop=hop, win=win, compressor=values, engine=self.engine, mask=self.mask)
+            return stream.Frames(recipe, hop=hop, win=win, compressor=after, engine=self.engine, mask=self.mask)
 
-        bank = self.bank
-        key = bank.snapshot(compressor), self.engine, working.dtype, hop, win, compressor and compressor.eps
+        key = values, self.engine, working.dtype, hop, win, compressor and compressor.eps
         out, state = streaming.step(working, state, bank.kernel_size + win, key, build)
         out = self._compress(out) if compressor is None else out
         return out if working is chunk else out.to(self._result_dtype(chunk)), state
@@ -108,6 +111,10 @@ class Cochleagram(BankLayer):
         if kind is None:
             return frames
         return compress.log(frames) if kind == "log" else compress.power(frames)
+
+
+def _is_plain(chunk: Tensor) -> bool:
+    return type(chunk) is Tensor and chunk.dtype is torch.float32 and chunk.is_cpu and chunk.ndim > 0
 
 
 def _checked_lengths(given: Tensor, x: Tensor) -> Tensor:

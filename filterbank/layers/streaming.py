@@ -11,14 +11,16 @@ from ..ops import stream
 class StreamState(NamedTuple):
     """Opaque, of constant size, and never changed in place, so one state can be continued more than once."""
 
-    history: Tensor
+    history: Any
     seen: int = 0
-    smoothed: Tensor | None = None
+    smoothed: Any = None
     filters: tuple[Any, Any] | None = None  # a key, and the stepper that is right for as long as the key is
     shortcut: Any = None
 
     def detach(self) -> "StreamState":
         """The same state without its graph, so that the next chunk can have a backward pass of its own."""
+        if self.shortcut is not None:  # Only a step without gradients leaves one.
+            return self
         smoothed = None if self.smoothed is None else self.smoothed.detach()
         return self._replace(history=self.history.detach(), smoothed=smoothed)
 
@@ -52,14 +54,9 @@ def step(
         )
     history, seen, smoothed, kept, shortcut = state
     stepper: stream.Stepper
-    if (
-        key[0] is None
-        or chunk.requires_grad
-        or history.requires_grad
-        or (smoothed is not None and smoothed.requires_grad)
-    ):
+    tracked = shortcut is None and (history.requires_grad or (smoothed is not None and smoothed.requires_grad))
+    if key[0] is None or tracked or chunk.requires_grad:
         stepper, kept = build(), None
-        smoothed = None if smoothed is None else smoothed.clone()  # Autograd can't save what inference_mode made.
     elif kept is not None and isinstance(kept[0], tuple) and kept[0] == key:
         stepper = kept[1]
     else:

@@ -41,10 +41,15 @@ def energy(x: Tensor, recipe: Recipe, hop: int, win: int) -> Tensor:
         parts = (ranked[last - 1] // count + size - 1) // size
         weight = _weight(taps[:, first:last, : parts * size].reshape(-1, parts, size), forward)
         mixed = functional.conv1d(functional.pad(spectra, (parts - 1, 0)), weight, groups=size + 1)
-        bands = backward @ mixed.unflatten(1, (2 * size + 2, -1)).flatten(2)
+        bands = _times(backward, mixed.unflatten(1, (2 * size + 2, -1)).flatten(2))
         frames.append(_pool(bands * bands, last - first, size, hop, win, x))
     back = [key % count for key in sorted([c * count + place for place, c in enumerate(order)])]
     return torch.cat(frames, 1).index_select(1, torch.tensor(back, device=x.device))
+
+
+def _times(matrix: Tensor, batch: Tensor) -> Tensor:
+    """``matrix @ batch``, which an export would tie to batches of more than one."""
+    return functional.conv1d(batch, matrix[:, :, None])
 
 
 def _in_blocks(size: int, hop: int, win: int) -> bool:
@@ -82,7 +87,7 @@ def _pool(power: Tensor, filters: int, size: int, hop: int, win: int, x: Tensor)
     """Frames from ``(B, N, 2 x filters x blocks)`` squares of the real and the imaginary parts."""
     if _in_blocks(size, hop, win):
         pieces = (win + size - 1) // size
-        sums = functional.pad(window(win, x), (-win % size, 0)).reshape(pieces, size) @ power
+        sums = _times(functional.pad(window(win, x), (-win % size, 0)).reshape(pieces, size), power)
         sums = functional.pad(sums.unflatten(2, (2, filters, -1)).sum(2), (pieces - hop // size, 0))
         diagonal = torch.eye(pieces, dtype=x.dtype, device=x.device)[None, :, None]
         return functional.conv2d(sums, diagonal, stride=(1, hop // size))[:, 0]

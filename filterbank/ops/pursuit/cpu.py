@@ -22,7 +22,7 @@ def supports(audio: Tensor) -> bool:
 
 def pursue(audio: Tensor, taps: Tensor, goal: Goal) -> Events:
     atoms = _Atoms(taps)
-    searches = [_Search(atoms, row, count, goal.error_share) for row, count in zip(audio, goal.counts, strict=True)]
+    searches = [_Search(atoms, row, count, goal.error_share) for row, count in goal.items(audio)]
     waiting = [search for search in searches if not search.done]
     onsets = kernels.BLOCK * -(-(audio.size(1) + atoms.array.shape[1] - 1) // kernels.BLOCK)
     # Each thread has one item's correlations at a time, and uses them while they are still in cache.

@@ -11,7 +11,7 @@ from .goal import Goal
 
 
 def pursue(audio: Tensor, taps: Tensor, goal: Goal) -> Events:
-    items = [_one(row.double(), taps, count, goal) for row, count in zip(audio, goal.counts, strict=True)]
+    items = [_one(row.double(), taps, count, goal) for row, count in goal.items(audio)]
     return Events(*(pad_sequence(list(parts), batch_first=True) for parts in zip(*items, strict=True)))
 
 

@@ -38,6 +38,10 @@ def stepper(plain: Frames | Bands) -> "_Frames | _Bands":
     return _Frames(plain) if isinstance(plain, Frames) else _Bands(plain)
 
 
+def _floats(values: Tensor | np.ndarray) -> np.ndarray:
+    return array(torch.as_tensor(values).float())
+
+
 class _Frames:
     """Its shortcut is itself, and each group's states and open frames at the last multiple of ``GRAIN``."""
 
@@ -51,32 +55,32 @@ class _Frames:
             max(plan.kinds),
         )
         self.carried = len(plan.members), STATES + (plain.win // plain.hop + 2) * LANES
-        self.smooths = compressor is not None
 
     def step(self, chunk: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
-        samples, (_, seen, _, shortcut) = chunk.numpy(), carry
+        samples, (history, seen, smoothed, shortcut) = chunk.numpy(), carry
         if not 0 < samples.size <= _LONG_FRAMES:
             return self.plain.step(chunk, carry)
         *leading, length = samples.shape
         rows = samples.size // length
         if shortcut is not None and shortcut[0] is self:
-            _, history, smoothed, states = shortcut
+            states = shortcut[1]
         else:  # The kernel then finds the states from the history.
-            history, states = array(carry.history.float()).reshape(rows, -1), empty((0, *self.carried))
-            smoothed = (
-                np.zeros((rows, self.filters), np.float32) if carry.smoothed is None else array(carry.smoothed.float())
-            )
-        shape = self.filters, (seen + length) // self.hop - seen // self.hop
-        out, recent, totals = empty((*leading, *shape)), empty((*leading, history.shape[1])), smoothed.copy()
-        new = recent.reshape(rows, -1), totals, empty((rows, *self.carried))
-        samples = np.ascontiguousarray(samples).reshape(rows, length)
-        kernels.frames(out.reshape(rows, *shape), *new, samples, history, states, seen, *self.constants)
-        running = torch.from_numpy(totals) if self.smooths else None
-        return torch.from_numpy(out), Carry(torch.from_numpy(recent), seen + length, running, (self, *new))
+            history, states = _floats(history), empty((0, *self.carried))
+            smoothed = np.zeros((rows, self.filters), np.float32) if smoothed is None else _floats(smoothed)
+        count = (seen + length) // self.hop - seen // self.hop
+        out, recent, kept = empty((*leading, self.filters, count)), empty(history.shape), empty((rows, *self.carried))
+        totals = np.array(smoothed)
+        outputs = out.reshape(rows, self.filters, count), recent.reshape(rows, -1), totals, kept
+        kernels.frames(*outputs, samples.ravel(), history.ravel(), states, seen, *self.constants)
+        return torch.from_numpy(out), Carry(recent, seen + length, totals, (self, kept))
 
 
 class _Bands:
-    """Direct convolution that skips each filter's ended tail. Complex taps are taken as twice as many real ones."""
+    """Direct convolution that skips each filter's ended tail. Complex taps are taken as twice as many real ones.
+
+    Its shortcut is a buffer with room after the history, and how far that is filled. Only the state that reaches to
+    there may append in place; any other, such as one that is continued a second time, gets a new buffer.
+    """
 
     def __init__(self, plain: Bands) -> None:
         taps, self.plain = plain.taps, plain
@@ -87,13 +91,20 @@ class _Bands:
         samples, memory = chunk.numpy(), carry.history.shape[-1]
         leading, length = samples.shape[: -2 if self.summed else -1], samples.shape[-1]
         rows, inputs = math.prod(leading), self.filters if self.summed else 1
-        if not 0 < rows * length <= _LONG_BANDS or carry.history.dtype != torch.float32:
+        if not 0 < rows * length <= _LONG_BANDS:
             return self.plain.step(chunk, carry)
-        joined = np.concatenate([carry.history.numpy(), samples], -1)
+        buffer, filled, start = carry.shortcut or (None, [], 0)
+        if buffer is None or filled != [start] or start + length > buffer.shape[-1]:
+            buffer, filled, start = empty((*samples.shape[:-1], 2 * memory + length)), [memory], memory
+            buffer[..., :memory] = _floats(carry.history) if isinstance(carry.history, Tensor) else carry.history
+        filled[0] = stop = start + length
+        buffer[..., start:stop] = samples
         out = np.zeros((rows, 1 if self.summed else len(self.taps.ends), length), np.float32)
-        scratch = np.zeros(room(memory, length), np.float32)
-        convolve_rows(out, joined.reshape(rows, inputs, -1), self.taps.padded, self.taps.ends, memory, scratch)
+        scratch = np.zeros(room(start, length), np.float32)
+        convolve_rows(out, buffer.reshape(rows, inputs, -1), self.taps.padded, self.taps.ends, start, scratch)
         if self.complex:
             out = out[:, : self.filters] + np.complex64(1j) * out[:, self.filters :]
         shape = (*leading, length) if self.summed else (*leading, self.filters, length)
-        return torch.from_numpy(out.reshape(shape)), Carry(torch.from_numpy(joined[..., length:]), 0, None, None)
+        return torch.from_numpy(out.reshape(shape)), Carry(
+            buffer[..., stop - memory : stop], 0, None, (buffer, filled, stop)
+        )

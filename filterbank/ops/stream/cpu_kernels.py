@@ -27,9 +27,10 @@ def frames(
 ) -> None:  # fmt: skip
     """Fill the first four; ``smoothed`` comes with its old values. ``old_carried`` and ``values`` may be empty.
 
-    The states are kept at the last multiple of ``GRAIN``, and the few samples after it are filtered again next time.
+    ``chunk`` and ``old_history`` are flat. The states are kept at the last multiple of ``GRAIN``, and the few
+    samples after it are filtered again next time.
     """
-    length, memory, count, win = chunk.shape[1], history.shape[1], out.shape[2], len(window)
+    length, memory, count, win = len(chunk) // len(out), history.shape[1], out.shape[2], len(window)
     # Sample 0 of `signal` is at a multiple of CHUNK in the stream, where the oscillators start over.
     resumed = seen // GRAIN * GRAIN if len(old_carried) else max(seen - memory, 0) // GRAIN * GRAIN
     origin = resumed // CHUNK * CHUNK
@@ -41,7 +42,7 @@ def frames(
     room = pointer(sums, (count + open_frames) * LANES)
     signal = pointer(room, SWEEP_ROOM)
     flush = set_flush(FLUSH)
-    for row in range(len(chunk)):
+    for row in range(len(out)):
         old, new, fresh = (
             pointer(old_history, row * memory),
             pointer(history, row * memory),

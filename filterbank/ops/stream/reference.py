@@ -12,7 +12,7 @@ from .state import Carry, Compressor
 
 def _joined(carry: Carry, chunk: Tensor) -> tuple[Tensor, Tensor]:
     """The history and the chunk; and the next history, which is copied if it would keep a long chunk alive."""
-    joined, memory = torch.cat([carry.history, chunk], -1), carry.history.size(-1)
+    joined, memory = torch.cat([torch.as_tensor(carry.history), chunk], -1), carry.history.shape[-1]
     end = joined[..., joined.size(-1) - memory :]
     return joined, end.clone() if joined.size(-1) > 2 * memory else end
 
@@ -27,15 +27,18 @@ class Frames:
         self.engine, self.mask = engine, mask
 
     def step(self, chunk: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
-        (joined, history), hop, memory = _joined(carry, chunk), self.hop, carry.history.size(-1)
+        (joined, history), hop, memory = _joined(carry, chunk), self.hop, carry.history.shape[-1]
         done, seen = carry.seen // hop, carry.seen + chunk.size(-1)
         lead = (carry.seen - memory) % GRAIN  # So that a strided back end reads out the samples it would of the whole.
         rows = functional.pad(joined, (lead, 0)).reshape(-1, lead + joined.size(-1))
         end = lead + memory + hop - carry.seen % hop
         framing = energy.Framing(self.recipe.size, hop, self.win, end, seen // hop - done)
-        out, smoothed = energy.frames(rows, self.recipe, framing, self.engine, self.mask), carry.smoothed
+        out, smoothed = energy.frames(rows, self.recipe, framing, self.engine, self.mask), None
         if self.compressor is not None:
-            smoothed = out.new_zeros(out.shape[:2]) if smoothed is None else smoothed
+            # It is copied, since autograd can't save what inference_mode made.
+            smoothed = out.new_zeros(out.shape[:2]) + torch.as_tensor(
+                0.0 if carry.smoothed is None else carry.smoothed
+            ).to(out)
             if out.size(2):
                 out, smoothed = pcen.step(out, *self.compressor, carry=smoothed, seen=done)
         return out.reshape(*chunk.shape[:-1], *out.shape[1:]), Carry(history, seen, smoothed, None)

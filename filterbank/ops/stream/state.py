@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from numpy import ndarray
 from torch import Tensor
 
 
@@ -12,12 +13,13 @@ class Carry(NamedTuple):
         history: The last input samples, from which any back end can carry on, even with another bank.
         seen: Samples so far.
         smoothed: PCEN's running totals.
-        shortcut: What a back end kept so as not to filter the history again, if it did.
+        shortcut: What a back end kept so as not to filter the history again, if it did. Only beside one may the
+            others be NumPy arrays, which are quicker to make.
     """
 
-    history: Tensor
+    history: Tensor | ndarray
     seen: int
-    smoothed: Tensor | None
+    smoothed: Tensor | ndarray | None
     shortcut: Any
 
 
