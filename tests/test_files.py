@@ -137,6 +137,7 @@ def test_text_reads_the_same_in_every_encoding(scratch, encoding, rows_before, l
         ("time,channel,Time\n1,1,2\n", "two columns mean time"),
         ('time,channel,note\n1,1,"open\n2,1,x\n', "unclosed quote"),
         ("0.5,1\n", "no header row"),
+        ("time,channel,note\n" + "0.5,1,first\n" * 20 + "1,1,x\0\n", "not a text file"),
     ],
 )
 def test_ambiguous_tables_name_the_line_and_the_cause(scratch, text, message):

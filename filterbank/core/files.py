@@ -69,8 +69,9 @@ def read_text(path: PathLike, limit: int) -> str:
 
     data = Path(path).read_bytes()
     found = chardet.detect(data.rstrip(b"\x1a"), max_bytes=limit, include_encodings=_ENCODINGS)["encoding"]
-    try:
-        text = data.decode(found or "binary")
-    except (LookupError, UnicodeError):
-        raise ValueError(f"{path} is not a text file; if it is a workbook, save it as CSV") from None
+    text = "\0"
+    with contextlib.suppress(UnicodeError):
+        text = data.decode(found) if found else text
+    if "\0" in text:
+        raise ValueError(f"{path} is not a text file; if it is a workbook, save it as CSV")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
