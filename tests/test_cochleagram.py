@@ -126,6 +126,7 @@ def test_gradients_under_tones_that_beat_against_a_stride(stride):
     st.booleans(),
 )
 @examples(max_examples=12)
+@pytest.mark.slow
 def test_the_portable_path_is_the_definition(filters, hop, win, length, fixed):
     bank = uneven_bank(filters, kernel_size=None if fixed else length // 3 + 2).double()
     for leaf in bank.parameters():

@@ -324,6 +324,7 @@ def test_exported_files_run_without_the_package(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [Analysis, Synthesis])
+@pytest.mark.slow
 def test_the_other_layers_export_and_a_wrong_file_is_not_written(tmp_path, monkeypatch, kind):
     assert export_layer(kind(uneven_bank()), tmp_path / "good.onnx") < 1e-5
     with pytest.raises(FileExistsError):
