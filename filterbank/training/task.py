@@ -291,7 +291,8 @@ class BankTask(LightningModule):
         self._report(batch)
 
     def on_validation_epoch_end(self) -> None:
-        self.log_dict(self._collect("val"), prog_bar=True, sync_dist=True)
+        for key, value in self._collect("val").items():
+            self.log(key, value, prog_bar=not self.metric(key.removeprefix("val_")).of_data, sync_dist=True)
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
             for config in self.trainer.lr_scheduler_configs:
                 if isinstance(scheduler := config.scheduler, ReduceLROnPlateau):
