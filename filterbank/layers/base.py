@@ -49,11 +49,11 @@ class BankLayer(nn.Module):
     @torch.jit.unused
     def _eager_recipe(self, helpers: str) -> Recipe:
         key = None if helpers == "reference" else self.bank.snapshot()
-        if key is not None and (known := _RECIPES.get((key, helpers))) is not None:
-            return known
         if key is None:
             self._watch(recipe := self.bank.recipe())
             return recipe
+        if (known := _RECIPES.get((key, helpers))) is not None:
+            return known
         with torch.inference_mode(False), torch.no_grad():  # It may later be saved for the input's gradient.
             self._watch(recipe := self.bank.recipe())
             recipe = taps.normalised(recipe._replace(filters=Filters(*map(torch.clone, recipe.filters))), helpers)

@@ -168,22 +168,22 @@ class FitBank(BankTask):
             self.bank.raw_gain.grad = None  # Or weight decay would move a gain that no known event has asked to.
 
     def on_train_start(self) -> None:
-        self.trainer.should_stop |= self._newton is not None and self._newton.finished
+        self._stop_if_finished()
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         super().on_train_batch_end(outputs, batch, batch_idx)
-        self.trainer.should_stop |= self._newton is not None and self._newton.finished
+        self._stop_if_finished()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint[checkpoints.KEY]["method"] = "gradient" if self._newton is None else "newton"
+        checkpoint[checkpoints.KEY]["method"] = self._method_in_use
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         self._trained_by = checkpoint[checkpoints.KEY].get("method", "gradient")
 
     def compare(self, data: BankData, batches: Callable[[], Iterable[Batch]]) -> dict[str, Any]:
-        entries: dict[str, Any] = {"method": "gradient" if self._newton is None else "newton"}
+        entries: dict[str, Any] = {"method": self._method_in_use}
         if data.has_events() or not self.bank.carrier:
             return entries
         pieces = self._pieces(data.items("train", self.bank).spread(16), PIECE // 2)
@@ -239,6 +239,13 @@ class FitBank(BankTask):
         offset = 0 if item.events else constant_offset(bank, item.audio)
         events = item.events or pursue_long(bank, item.audio - offset, self.events_per_second)
         return events, Synthesis(bank)(events, length=len(item.audio)) + offset
+
+    @property
+    def _method_in_use(self) -> str:
+        return "gradient" if self._newton is None else "newton"
+
+    def _stop_if_finished(self) -> None:
+        self.trainer.should_stop |= self._newton is not None and self._newton.finished
 
     def _centred(self, batch: Batch) -> Batch:
         """The batch without the constant offset of each item that pursuit is to code."""
