@@ -152,3 +152,10 @@ def test_two_continuations_of_one_state_do_not_disturb_each_other(kind):
     assert error(layer.step(other, state)[0], layer(torch.cat([x[:, :200], other], 1))[..., 200:]) < 1e-5
     rest = streamed(layer, x[:, 300:].split(60, -1), ahead)[0]
     assert error(torch.cat([first, second, rest], -1), layer(x)) < 1e-5
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
+def test_the_state_of_a_layer_with_other_filters_is_refused(mode):
+    few, many = (Cochleagram(uneven_bank(count, kernel_size=600)) for count in (2, 5))
+    with mode(), pytest.raises(ValueError, match="stream of 2 filters, and this layer has 5"):
+        many.step(torch.randn(160), few.step(torch.randn(160))[1])

@@ -93,6 +93,12 @@ class Cochleagram(BankLayer):
         def build() -> stream.Frames:
             after = None
             if compressor is not None:
+                # Another layer's state always comes this way, and the kernels do not check their indices.
+                if state is not None and state.smoothed is not None and state.smoothed.shape[1] != bank.n_filters:
+                    raise ValueError(
+                        f"the state is from a stream of {state.smoothed.shape[1]} filters, and this layer has "
+                        f"{bank.n_filters}; keep one state per layer and stream"
+                    )
                 after = stream.Compressor(compressor.values(working.dtype), compressor.eps, compressor.engine)
             recipe = self._recipe(energy.helpers(self.engine))
             return stream.Frames(recipe, hop=hop, win=win, compressor=after, engine=self.engine, mask=self.mask)
