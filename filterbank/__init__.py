@@ -8,14 +8,19 @@ from ._released import MOVED as _MOVED
 from .algorithms.identification import identify
 from .algorithms.inversion import invert_cochleagram
 from .algorithms.pursuit import matching_pursuit
-from .bank import Gammatone
+from .bank import Gammachirp, Gammatone
 from .core.events import Events
 from .layers.analysis import Analysis
+from .layers.cepstrum import Cepstrum
 from .layers.cochleagram import Cochleagram
 from .layers.compression import PCEN
 from .layers.detach import detached
+from .layers.equalizer import Equalizer
+from .layers.haircell import HairCell
 from .layers.inverse import InverseAnalysis
+from .layers.loading import load
 from .layers.loss import CochleagramLoss
+from .layers.spectrogram import GammatoneSpectrogram
 from .layers.synthesis import Synthesis
 
 __version__ = "0.1.0"
@@ -23,16 +28,22 @@ __version__ = "0.1.0"
 __all__ = [
     "PCEN",
     "Analysis",
+    "Cepstrum",
     "Cochleagram",
     "CochleagramLoss",
+    "Equalizer",
     "Events",
+    "Gammachirp",
     "Gammatone",
+    "GammatoneSpectrogram",
+    "HairCell",
     "InverseAnalysis",
     "Synthesis",
     "detached",
     "identify",
     "invert_cochleagram",
     "io",
+    "load",
     "losses",
     "matching_pursuit",
 ]

@@ -12,6 +12,7 @@ from .core.events import Events, check_events
 from .drawing import pictures
 from .drawing.axes import new_axes
 from .layers.cochleagram import Cochleagram
+from .layers.spectrogram import GammatoneSpectrogram
 
 __all__ = ["cochleagram", "events", "frequency_responses", "impulse_responses", "parameters"]
 
@@ -39,14 +40,18 @@ def frequency_responses(bank: Gammatone, ax: Axes | None = None, *, range_db: fl
 
 
 def cochleagram(
-    source: Gammatone | Cochleagram, audio: Tensor, ax: Axes | None = None, *, range_db: float = 70.0
+    source: Gammatone | Cochleagram | GammatoneSpectrogram,
+    audio: Tensor,
+    ax: Axes | None = None,
+    *,
+    range_db: float = 70.0,
 ) -> Axes:
     """The frame energies of ``(T,)`` audio in dB, before any compression, through a bank or with a layer's framing."""
     _one_recording(audio)
-    given = source if isinstance(source, Cochleagram) else Cochleagram(source, compression=None)
+    given = source if isinstance(source, Cochleagram | GammatoneSpectrogram) else Cochleagram(source, compression=None)
     bank, hop, range_db = given.bank, given.hop_length, checks.number("range_db", range_db, 0)
     with torch.no_grad():
-        energy = Cochleagram(bank, hop_length=hop, win_length=given.win_length, compression=None)(audio.to(bank.device))
+        energy = given.uncompressed()(audio.to(bank.device))
         group = -(-energy.size(1) // _COLUMNS)
         energy = torch.nn.functional.avg_pool1d(energy.float(), group, ceil_mode=True)
     ax, seconds = new_axes(ax), group * hop / bank.sample_rate
@@ -70,7 +75,8 @@ def events(bank: Gammatone, events: Events, audio: Tensor | None = None, ax: Axe
 def parameters(before: Gammatone, after: Gammatone, quantity: str = "order", ax: Axes | None = None) -> Axes:
     """One quantity of each filter before and after training, against its centre frequency."""
     checks.choice("quantity", quantity, list(check_bank(after).quantities))
-    if check_bank(before).n_filters != after.n_filters:
+    checks.choice("quantity", quantity, list(check_bank(before).quantities))
+    if before.n_filters != after.n_filters:
         raise ValueError(f"the banks must have as many filters, got {before.n_filters} and {after.n_filters}")
     x, y = (np.stack([as_numpy(getattr(bank, name)) for bank in (before, after)]) for name in ("center_freq", quantity))
     label = after.quantities[quantity].heading

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from filterbank import Gammatone
+from filterbank import Gammachirp, Gammatone
 from filterbank.backends import choice
 from filterbank.core.filters import pack
 from filterbank.ops import taps
@@ -22,7 +22,7 @@ def error(got, want):
     return float((got.to(want.dtype) - want).norm() / want.norm().clamp(min=1e-30))
 
 
-def uneven_bank(n_filters=5, sample_rate=8000, **settings):
+def uneven_bank(n_filters=5, sample_rate=8000, kind=Gammatone, **settings):
     """A bank in which no two filters share a value, so that a mix-up shows."""
     spread = torch.linspace(0, 1, n_filters)
     defaults = {
@@ -32,7 +32,19 @@ def uneven_bank(n_filters=5, sample_rate=8000, **settings):
         "phase": 0.3 + spread,
         "trainable": True,
     }
-    return Gammatone(sample_rate, n_filters, **defaults | settings)
+    return kind(sample_rate, n_filters, **defaults | settings)
+
+
+def uneven_chirps(n_filters=5, **settings):
+    return uneven_bank(n_filters, kind=Gammachirp, **{"chirp": torch.linspace(-1.4, 1.9, n_filters)} | settings)
+
+
+def torchaudio():
+    try:
+        import torchaudio
+    except (ImportError, OSError, RuntimeError):
+        pytest.skip("the peer is in torchaudio, which can't load beside this build of torch")
+    return torchaudio
 
 
 def packed(bank):

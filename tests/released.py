@@ -102,7 +102,8 @@ def surface():
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             found[path] = arguments(value) if callable(value) else None
             if inspect.isclass(value):
-                for member in (key for key in vars(value) if not key.startswith("_") and module is fb):
+                own = [key for kind in value.__mro__ if kind.__module__.startswith("filterbank") for key in vars(kind)]
+                for member in (key for key in own if not key.startswith("_") and module is fb):
                     entry = getattr(value, member)
                     found[f"{path}.{member}"] = arguments(entry) if inspect.isfunction(entry) else None
     for base in (training.FitBank.__base__, training.AudioFolder.__base__, training.SyntheticEvents.__base__):

@@ -39,7 +39,7 @@ def worst_db(got, want):
 
 def misfits(bank, win=200):
     return recursive.designed(
-        packed(bank), Framing(bank.kernel_size, 1, win, 1, 1), Slopes(True, True)
+        packed(bank), Framing(bank.kernel_size, 1, win, 1, 1, []), Slopes(True, True)
     ).unfitted.tolist()
 
 
@@ -69,7 +69,7 @@ def test_accuracy_on_speech(clips, order, rate, hop, win):
 
 
 def strides(bank, win):
-    plan = recursive.designed(packed(bank), Framing(bank.kernel_size, 1, win, 1, 1), Slopes(True, True))
+    plan = recursive.designed(packed(bank), Framing(bank.kernel_size, 1, win, 1, 1, []), Slopes(True, True))
     return plan.strides.tolist()
 
 
@@ -137,7 +137,11 @@ def test_the_portable_path_is_the_definition(filters, hop, win, length, fixed):
     )
     if fixed:
         bank.fix()
-    got = results(lambda x: blocks.energy(x, bank.recipe(), hop, win), x, bank.leaves())
+    got = results(
+        lambda x: blocks.energy(x, bank.recipe(), Framing(bank.kernel_size, hop, win, hop, -(-length // hop), [])),
+        x,
+        bank.leaves(),
+    )
     scale = max(float(part.norm()) for part in want[2:])
     assert max(error(a, b) for a, b in zip(got[:2], want[:2], strict=True)) < (1e-6 if fixed else 1e-9)
     assert all((a - b).norm() < 1e-5 * scale + 1e-20 for a, b in zip(got[2:], want[2:], strict=True))
@@ -146,7 +150,7 @@ def test_the_portable_path_is_the_definition(filters, hop, win, length, fixed):
 def test_the_portable_path_never_holds_all_bands():
     x, bank = torch.randn(2, 16000), Gammatone(16000, 64)
     with torch.no_grad(), Largest() as largest:
-        blocks.energy(x, bank.recipe(), 160, 400)
+        blocks.energy(x, bank.recipe(), Framing(bank.kernel_size, 160, 400, 160, 100, []))
     assert x.numel() < largest.size < 2 * 64 * x.numel() / 3  # Each band has a real and an imaginary row.
 
 
@@ -223,7 +227,7 @@ class Largest(TorchDispatchMode):
 
 def test_the_plain_path_never_holds_all_samples():
     x, table = torch.randn(2, 2**20, dtype=torch.float64), packed(uneven_bank())
-    framing = Framing(300, 80, 200, 80, 2**20 // 80)
+    framing = Framing(300, 80, 200, 80, 2**20 // 80, [])
     with Largest() as largest:
         out, _ = blockwise.energy(x, table, framing, Slopes(True, True))
         blockwise.input_gradient(out, x, table, framing, Slopes())
@@ -301,7 +305,7 @@ def test_backward_skips_what_nobody_asked_for():
     bank, x = uneven_bank(trainable=["gain"]), torch.randn(400)
     with Calls() as log:
         (Cochleagram(bank)(x).sum() + Analysis(bank)(x).sum()).backward()
-    assert log.calls["energy_train"][3:5] == (False, False)
+    assert log.calls["energy_train"][3] == [False] * 3
     assert log.calls["convolve_backward"][4:6] == (False, True)
     assert "energy_input_backward" not in log.calls
 

@@ -23,7 +23,7 @@ def test_features_stream_mirror_the_tree_and_skip_finished_work(tmp_path, monkey
     for index, name in enumerate(names):
         write_noise(tmp_path / "in" / name, 0.503, seed=index)
     (tmp_path / "in/bad.m4a").write_text("not readable")
-    monkeypatch.setattr(audio, "_BLOCK", 999)
+    monkeypatch.setattr("filterbank.io.decoders.BLOCK", 999)
     command = "features", tmp_path / "in", "--out", tmp_path / "out"
     run(*command)
     said = capsys.readouterr()

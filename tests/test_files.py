@@ -77,7 +77,7 @@ def test_a_header_that_says_no_data_is_never_an_empty_success(tmp_path):
 def test_resampling_is_accurate_and_the_same_in_pieces(tmp_path, monkeypatch, scipy, source, target):
     tone = lambda rate: torch.sin(2 * torch.pi * 1000 / rate * torch.arange(3 * rate, dtype=torch.float64))  # noqa: E731
     audio.save_audio(tmp_path / "a.wav", tone(source), source)
-    monkeypatch.setattr(audio, "_BLOCK", 30011)
+    monkeypatch.setattr("filterbank.io.decoders.BLOCK", 30011)
     for cache in (resample._torchaudio, resample._resampler):
         cache.cache_clear()
     if scipy:

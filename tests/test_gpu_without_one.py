@@ -64,9 +64,9 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
     for size, fits in ((120, True), (9, False)):
         table, framing = (
             packed(uneven_bank(1, f_min=3000, kernel_size=size)),
-            Framing(size, 1, 1, 1, count),
+            Framing(size, 1, 1, 1, count, []),
         )
-        coefficients, filters, window = frames.prepare(alone, table, framing)
+        coefficients, filters, window = frames.prepare(alone, table, framing, Slopes())
         shape = items, 1, length, 1, 1, 1, count
         out[last] = 0
         if fits:
@@ -133,7 +133,7 @@ def test_the_torch_paths_on_fake_cuda_tensors(engine):
                 table.update({name: on_gpu(*value.shape, dtype=value.dtype) for name, value in table.items()})
         analysis, inverse, synthesis, cochleagram = layers
         x, bands, h, index = on_gpu(3, 900), on_gpu(3, 24, 900), on_gpu(24, 300), on_gpu(3, 900, dtype=torch.long)
-        table, framing = pack(bank.recipe().filters), Framing(300, 80, 200, 80, 12)
+        table, framing = pack(bank.recipe().filters), Framing(300, 80, 200, 80, 12, [])
         outputs = [
             inverse(analysis(x)),
             synthesis(bands),
@@ -141,7 +141,7 @@ def test_the_torch_paths_on_fake_cuda_tensors(engine):
             scatter.reference.render(Events(index, index, x), h, 900),
             cochleagram(x, index[:, 0]),
             cochleagram.step(x)[0],
-            energy.blocks.energy(x, bank.recipe(), 80, 200),
+            energy.blocks.energy(x, bank.recipe(), framing),
             # The custom operations hide their bodies from fake tensors, so those are called directly.
             fft.convolve(bands, h, Span(0, 900, True)),
             *fft.gradients(bands, x[:, None], h, start=0, for_x=True, for_taps=True),

@@ -139,7 +139,7 @@ def test_bad_input_names_the_value_and_the_rule():
         (lambda: Analysis(bank)(torch.tensor(1.0)), ValueError, "got a scalar"),
         (lambda: Analysis(bank)(torch.ones(9, device="meta")), ValueError, "on meta but the bank is on cpu"),
         (lambda: Analysis(bank, engine="quick"), ValueError, "'fft'.* got 'quick'"),
-        (lambda: Analysis(16000), TypeError, "Gammatone, got int"),
+        (lambda: Analysis(16000), TypeError, "Gammatone or Gammachirp, got int"),
         (lambda: Synthesis(bank)(torch.ones(2, 4, 9)), ValueError, r"\(\.\.\., 5, time\).* got \[2, 4, 9\]"),
         (lambda: Synthesis(bank)(Events(one, 5 * one, one.float()), length=9), ValueError, "holds 5.* channels 0 to 4"),
         (lambda: Synthesis(bank)(Events(one, -one, one.float()), length=9), ValueError, "holds -1"),

@@ -183,7 +183,7 @@ def test_opcheck():
         (scatter.op.scatter, (time, channel, amplitude, h, 90, "cpu")),
         (taps.op.log_norm, (table, 300, "peak", "cpu")),
         (taps.op.taps, (table, 300, True, torch.float32, "cpu")),
-        (energy.op.energy_train, (audio, table, where, True, True, "cpu")),
+        (energy.op.energy_train, (audio, table, where, [True] * 3, "cpu")),
         (pcen.op.pcen_train, (bands, values, 1e-10, "cpu")),
     ]
     unrecorded = [
@@ -191,7 +191,7 @@ def test_opcheck():
         (scatter.op.scatter_backward, (audio, [time, channel, amplitude.detach()], h, True, False, "cpu")),
         (taps.op.taps_backward, (torch.rand(1, 5, 300), table, "cpu")),
         (energy.op.energy, (audio, table, where, "cpu")),
-        (energy.op.input_backward, (bands[..., :9], audio, table, where, False, False, "fft")),
+        (energy.op.input_backward, (bands[..., :9], audio, table, where, [False] * 3, "fft")),
         (pcen.op.pcen, (bands, values, 1e-10, bands[..., 0], 3, "cpu")),
         (pcen.op.pcen_backward, (bands, bands, values, 1e-10, False, True, "cpu")),
     ]

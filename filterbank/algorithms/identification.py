@@ -95,7 +95,7 @@ def identify(
     found = copy.deepcopy(bank)
     for name, row in zip(model.names, spread, strict=True):
         stderr[name] = row
-        found.leaf(name).copy_(model.row(name))
+        found.leaf(name).copy_(model.row(name).to(found.dtype))
     found.follow(shrink=False)
     energy = float((audio.cpu().double() - model.baseline.sum()).square().sum())
     return found, Identification(

@@ -46,19 +46,17 @@ def invert_cochleagram(
         raise TypeError(f"layer must be the Cochleagram that made the features, got {type(layer).__name__}")
     checks.signal("features", features, layer.bank.n_filters)
     steps, hop, count = checks.whole("steps", steps), layer.hop_length, features.size(-1)
-    length = count * hop if length is None else checks.whole("length", length, 0)
-    if -(-length // hop) != count:
+    length = max(count - layer.center, 0) * hop if length is None else checks.whole("length", length, 0)
+    if layer.n_frames(length) != count:
         raise ValueError(
-            f"length={length} gives {-(-length // hop)} frames at a hop of {hop}, but features has {count}"
+            f"length={length} gives {layer.n_frames(length)} frames at a hop of {hop}, but features has {count}"
         )
     if not features.isfinite().all():
         raise ValueError("features hold NaN or infinity")
     from tqdm.auto import tqdm
 
     with torch.inference_mode(False), torch.enable_grad():
-        plain = detached(
-            Cochleagram(layer.bank, hop_length=hop, win_length=layer.win_length, compression=None, engine=layer.engine)
-        )
+        plain = detached(layer.uncompressed())
         rows = features.detach().cpu().double().reshape(math.prod(features.shape[:-2]), *features.shape[-2:])
         energies = _expanded(layer, rows).clamp(min=0)
         out = torch.zeros(len(rows), length, dtype=torch.promote_types(layer.bank.dtype, torch.float32))
@@ -74,7 +72,8 @@ def _expanded(layer: Cochleagram, features: Tensor) -> Tensor:
     """The energies before compression."""
     if layer.pcen is not None:
         return _before_pcen(layer.pcen, features)
-    if layer.compression == "log":
+    if layer.compression in ("log", "db"):
+        features = features if layer.compression == "log" else features * (math.log(10) / 10)
         return (features.exp() - FLOOR).masked_fill(features < math.log(FLOOR) + 1e-5, 0)
     return FLOOR * ((features / FLOOR ** (1 / 3) + 1) ** 3 - 1) if layer.compression == "power" else features
 
@@ -103,7 +102,9 @@ def _shaper(layer: Cochleagram, target: Tensor, length: int) -> Callable[[Tensor
     power = bank.kernels(analytic=True).abs().square().to(target) + 1e-30
     delay = (power * torch.arange(bank.kernel_size, device=device)).sum(1) / power.sum(1)
     times = torch.arange(length // (size // 4) + 1, device=device) * (size // 4)
-    frames = ((times + delay[:, None] + layer.win_length / 2) / hop - 1).round().long().clamp(0, target.size(1) - 1)
+    framing = layer.framing(length)
+    middle = framing.end - framing.win / 2 - delay.new_tensor(framing.lags or [0])  # of each band's first frame
+    frames = ((times + (delay - middle)[:, None]) / hop).round().long().clamp(0, target.size(1) - 1)
     level = ((target + _RANGE) / power.sum(1, keepdim=True)).gather(1, frames).log()
     bins = torch.linspace(0, bank.sample_rate / 2, size // 2 + 1, device=device)
     distance = (bins[:, None] - bank.center_freq.to(target)) / bank.bandwidth.to(target)

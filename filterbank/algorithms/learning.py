@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..bank import Gammatone
 from ..core import gammatone
-from ..core.filters import Filters, Recipe
+from ..core.filters import Filters, Recipe, mapped
 from ..ops import pursuit, scatter, taps
 
 PIECE = 16384  # samples that a step codes of each segment
@@ -81,11 +81,14 @@ def improve(bank: Gammatone, evidence: Evidence, rate: float) -> None:
     """Move the trainable shape of each filter by ``rate`` times its Gauss-Newton step."""
     old, free = _values(bank), [name in bank.trainable and (bank.carrier or name != "center_freq") for name in _SHAPE]
     wanted = evidence.pull * (evidence.events / (evidence.events + _DOUBT) / evidence.weight.clamp(min=1e-300))[:, None]
-    columns = _columns(Filters(*(row.float() for row in _filters(bank))), wanted.size(1))
+    columns = _columns(mapped(_filters(bank), Tensor.float), wanted.size(1))
     # An atom lasts sqrt(order) / bandwidth. The order moves with that held, or the two run away together.
     held = 0.5 if free[1] else 0.0
     columns[:, 2] += held * columns[:, 1]
-    columns *= torch.tensor([*free, True, True])[:, None]
+    glides = bank.carrier and "chirp" in bank.trainable
+    if glides and free[0]:  # The chirp moves with the peak frequency held, likewise.
+        columns[:, 5] -= columns[:, 0] * (old["bandwidth"] / old["order"] / old["center_freq"])[:, None]
+    columns *= torch.tensor([*free, True, True, glides])[: columns.size(1), None]
     normal = (columns @ columns.mT).double()
     normal += torch.diag_embed(_RIDGE * normal.diagonal(dim1=1, dim2=2) + 1e-12)
     step = rate * torch.linalg.solve(normal, (columns @ wanted[:, :, None].float()).double())[:, :, 0]
@@ -98,6 +101,9 @@ def improve(bank: Gammatone, evidence: Evidence, rate: float) -> None:
         "bandwidth": old["bandwidth"] * step[:, 1].clamp(-_MOST, _MOST).exp() * (order / old["order"]) ** held,
         "order": order,
     }
+    if "chirp" in old:
+        new["chirp"] = (old["chirp"] + (_ORDER_SHARE * step[:, 5]).clamp(-_MOST, _MOST)).clamp(-9.9, 9.9)
+        new["center_freq"] += _glide(old) - _glide(old | {name: new[name] for name in new if name in bank.trainable})
     _assign(bank, new, _centroid_phase(old) + step[:, 3].clamp(-1, 1))
 
 
@@ -159,7 +165,7 @@ def _peak(spectrum: Tensor) -> _Peak:
 
 
 def _filters(bank: Gammatone) -> Filters:
-    filters = Filters(*(row.detach().cpu().double() for row in bank.recipe().filters))
+    filters = mapped(bank.recipe().filters, lambda row: row.detach().cpu().double())
     return filters._replace(amplitude=torch.ones_like(filters.order))
 
 
@@ -168,14 +174,20 @@ def _values(bank: Gammatone) -> dict[str, Tensor]:
 
 
 def _centroid_phase(values: dict[str, Tensor]) -> Tensor:
-    return values["phase"] + values["center_freq"] * values["order"] / values["bandwidth"]
+    centroid = values["order"] / (2 * math.pi * values["bandwidth"])
+    return values["phase"] + 2 * math.pi * values["center_freq"] * centroid + values.get("chirp", 0) * centroid.log()
+
+
+def _glide(values: dict[str, Tensor]) -> Tensor:
+    """How far a chirp puts the peak from the centre, in Hz."""
+    return values["chirp"] * values["bandwidth"] / values["order"]
 
 
 def _columns(filters: Filters, size: int) -> Tensor:
     """``(C, 5, K)`` slopes of each unit atom about its centroid, at right angles to the atom.
 
     They are in log centre, log bandwidth, log order and the phase at the centroid, and in a shift of the envelope
-    under a fixed carrier. The next pursuit absorbs that shift, so it is fitted and dropped.
+    under a fixed carrier. The next pursuit absorbs that shift, so it is fitted and dropped. A chirp has a sixth column.
     """
     n = gammatone.sample_numbers(size, filters.order)
     order, decay, omega = filters.order[:, None], filters.decay[:, None], filters.omega[:, None]
@@ -183,12 +195,15 @@ def _columns(filters: Filters, size: int) -> Tensor:
     envelope = envelope / (envelope * angle.cos()).norm(dim=1, keepdim=True).clamp(min=1e-30)
     atom, across, centroid = envelope * angle.cos(), -envelope * angle.sin(), order / decay
     shift = atom * ((order - 1) / n - decay) * centroid
+    if filters.chirp is not None:
+        shift = shift + across * filters.chirp[:, None] * (centroid / n - 1)
     columns = [
         across * omega * (n - centroid),
         -decay * n * atom - shift,
         order * n.log() * atom + shift,
         across,
         shift,
+        *([] if filters.chirp is None else [across * (n / centroid).log()]),
     ]
     stacked = torch.stack(columns, 1)
     return stacked - (stacked @ atom[:, :, None]) * atom[:, None]
@@ -201,7 +216,7 @@ def _assign(bank: Gammatone, shape: dict[str, Tensor], centroid_phase: Tensor) -
     longest = min(max(_LONGEST_SECONDS * bank.sample_rate, _LONGEST_SAMPLES[0]), _LONGEST_SAMPLES[1])
     longest = min(longest, bank.kernel_size) if bank.sized_by_hand else longest
     narrowest = (order + 3 * order.sqrt()) * bank.sample_rate / (2 * math.pi * longest)
-    shape = {
+    shape = shape | {
         "center_freq": shape["center_freq"].clamp(1e-4 * nyquist, 0.9999 * nyquist),
         "bandwidth": shape["bandwidth"].maximum(narrowest.minimum(old["bandwidth"])).clamp(0.11, nyquist),
         "order": order,

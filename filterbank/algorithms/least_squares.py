@@ -46,8 +46,8 @@ class Model:
     """
 
     def __init__(self, bank: Gammatone, baseline: bool = False, max_latency: int = 0) -> None:
-        self.bank = copy.deepcopy(bank).to("cpu", torch.float64).freeze()
-        idle = () if bank.carrier else ("phase",) if bank.samples_per_period else ("phase", "center_freq")
+        self.bank = copy.deepcopy(bank).cpu().double().freeze()  # In two steps, as MPS has no float64.
+        idle = () if bank.carrier else ("phase", "chirp") + ("center_freq",) * (not bank.samples_per_period)
         self.names = [name for name in bank.trainable if name not in idle]
         self.latency, self.max_latency = torch.zeros(bank.n_filters, dtype=torch.float64), max_latency
         self.baseline = torch.zeros(int(baseline), dtype=torch.float64)

@@ -8,18 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from ..backends import modes
-from ..core import checks, gammatone, limits, scales
+from ..backends.precision import widest
+from ..core import checks, documents, gammatone, limits, scales
 from ..core.files import PathLike
-from ..core.filters import Filters, Recipe
+from ..core.filters import Filters, Recipe, mapped
 from ..ops import taps
-from . import file, views
+from . import file, layout, views
 from .quantities import GAMMATONE, MIN_BANDWIDTH, QUANTITIES, Leaf, Quantity, Values, from_leaf, to_leaf
+from .state import KeepsSettings, drifted
 
-NORMS = ("peak", "energy", "none")
-TAIL_SHARE = 1e-6
+NORMS = ("peak", "energy", "none", "analytic")  # State dicts hold the index.
 
 
-class Gammatone(nn.Module):
+class Gammatone(KeepsSettings):
     """A bank of gammatone filters whose five quantities can all be trained.
 
     ``h[n] = gain / Z * t^(order - 1) * exp(-2 pi bandwidth t) * cos(2 pi center_freq t + phase)``, with
@@ -37,7 +38,8 @@ class Gammatone(nn.Module):
         phase: In radians.
         carrier: ``False`` drops the cosine, leaving gamma envelopes.
         norm: ``"peak"`` is unit response at the centre (at 0 Hz without a carrier), ``"energy"`` is unit L2 norm,
-            and ``"none"`` is ``Z = 1``.
+            ``"analytic"`` makes a sine of amplitude ``A`` at a centre read ``A^2`` in a cochleagram, and ``"none"`` is
+            ``Z = 1``.
         kernel_size: Taps per filter. ``None`` is twice the length at which no filter loses 1e-6 of its energy.
         samples_per_period: Gives each filter its own clock, ``t = (n + 1) / (samples_per_period * center_freq)``.
         trainable: Names of the quantities that get gradients. ``True`` is all five and ``False`` is none.
@@ -50,15 +52,15 @@ class Gammatone(nn.Module):
     """
 
     quantities: ClassVar[dict[str, Quantity]] = {quantity.name: quantity for quantity in GAMMATONE}
-    __jit_unused_properties__ = [*QUANTITIES, "trainable"]  # noqa: RUF012
+    __jit_unused_properties__ = [*QUANTITIES, "group_delay", "trainable"]  # noqa: RUF012
     raw_center_freq: nn.Parameter
     raw_bandwidth: nn.Parameter
     raw_order: nn.Parameter
     raw_gain: nn.Parameter
     raw_phase: nn.Parameter
-    stored_form: Tensor
     fixed_ends: list[int]
     _maps: list[Leaf]
+    _size: list[int]
 
     def __init__(
         self,
@@ -93,7 +95,7 @@ class Gammatone(nn.Module):
         self._maps = [quantity.leaf(self.sample_rate) for quantity in self.quantities.values()]
 
         if center_freq is None:
-            center_freq = _spaced(n_filters, f_min, f_max, self.sample_rate / 2)
+            center_freq = layout.spaced(n_filters, f_min, f_max, self.sample_rate / 2)
         centres = self.quantities["center_freq"].checked(center_freq, None, self.sample_rate)
         self.n_filters = len(centres)
         orders = self._checked("order", order)
@@ -106,20 +108,20 @@ class Gammatone(nn.Module):
             "order": orders,
             "gain": gain,
             "phase": phase,
+            **vars(self).pop("_own", {}),  # A subclass leaves the values of its own quantities there.
         }
         for leaf in self._maps:
             raw = to_leaf(self._checked(leaf.name, given[leaf.name]), leaf)
             raw = raw.to(torch.get_default_device(), torch.get_default_dtype(), copy=True)
             self.register_parameter(f"raw_{leaf.name}", nn.Parameter(raw))
-        self.register_buffer("stored_sample_rate", torch.tensor(self.sample_rate))
 
         self.sized_by_hand = kernel_size is not None
         if kernel_size is None:
-            kernel_size = _automatic_size(orders, 2 * math.pi * widths * self.period(centres))
-        self.kernel_size = _checked_size(kernel_size, self.n_filters)
+            kernel_size = layout.automatic_size(orders, 2 * math.pi * widths * self.period(centres))
+        self._size = [layout.checked_size(kernel_size, self.n_filters)]  # in a list, which detached views share
         # A kernel that cuts its filters short from the start is taken to be meant so.
         self.fits_kernel = not gammatone.outgrown(orders, 2 * math.pi * widths * self.period(centres), self.kernel_size)
-        self.register_buffer("stored_form", torch.tensor(self._form()))
+        self.register_settings()
 
         if isinstance(trainable, bool):
             trainable = list(self.quantities) if trainable else ()
@@ -127,6 +129,51 @@ class Gammatone(nn.Module):
         self.freeze()
         if names:
             self.unfreeze(*names)
+
+    @classmethod
+    def tiled(
+        cls,
+        sample_rate: int,
+        n_filters: int,
+        scale: str = "erb",
+        *,
+        f_min: float = 0.0,
+        f_max: float | None = None,
+        **options: Any,
+    ) -> Self:
+        """A bank whose filters share a range out evenly, as a mel bank's triangles do.
+
+        ``n_filters + 2`` points lie at equal steps of ``scale``. The inner ones are the centres, and each filter's
+        equivalent rectangular bandwidth is half the distance between its neighbours.
+
+        Args:
+            sample_rate: In Hz.
+            n_filters: How many.
+            scale: ``"erb"``, ``"mel"``, ``"bark"``, ``"log"`` or ``"linear"``.
+            f_min: The first point, in Hz. ``"log"`` needs it above 0.
+            f_max: The last point; ``None`` is Nyquist.
+            options: The bank's other arguments. ``norm`` is ``"analytic"`` unless given.
+
+        >>> Gammatone.tiled(8000, 3, "linear").center_freq.round().tolist()
+        [1000.0, 2000.0, 3000.0]
+        """
+        if "center_freq" in options:
+            raise ValueError("a tiling sets the centres; leave out center_freq")
+        centres, widths = layout.tiling(n_filters, scale, f_min, f_max, checks.whole("sample_rate", sample_rate) / 2)
+        if options.get("bandwidth") is None:
+            orders = cls.quantities["order"].checked(options.get("order", 4.0), len(centres), sample_rate)
+            options["bandwidth"] = scales.bandwidth_of(widths, orders).clamp(1.01 * MIN_BANDWIDTH, 0.99 * sample_rate)
+        options.setdefault("norm", "analytic")
+        return cls(sample_rate, center_freq=centres, **options)
+
+    @property
+    def kernel_size(self) -> int:
+        """Taps per filter."""
+        return self._size[0]
+
+    @kernel_size.setter
+    def kernel_size(self, size: int) -> None:
+        self._size[0] = size
 
     @property
     def center_freq(self) -> Tensor:
@@ -152,6 +199,12 @@ class Gammatone(nn.Module):
     def phase(self) -> Tensor:
         """``(C,)`` carrier phases in radians."""
         return self._value("phase")
+
+    @property
+    def group_delay(self) -> Tensor:
+        """``(C,)`` group delays at the centres, in seconds."""
+        filters = self.recipe().filters
+        return (filters.order / filters.decay / self.sample_rate).to(self.dtype)
 
     @property
     def trainable(self) -> tuple[str, ...]:
@@ -182,7 +235,7 @@ class Gammatone(nn.Module):
     def truncation(self) -> Tensor:
         """``(C,)`` share of each filter's energy that now falls past the last tap."""
         with torch.no_grad():
-            lost = gammatone.lost_energy(Filters(*(row.cpu() for row in self.recipe().filters)), self.kernel_size)
+            lost = gammatone.lost_energy(mapped(self.recipe().filters, Tensor.cpu), self.kernel_size)
         return lost.to(self.device, torch.promote_types(self.dtype, torch.float32))
 
     def freeze(self, *names: str) -> Self:
@@ -204,12 +257,8 @@ class Gammatone(nn.Module):
 
     @staticmethod
     def load(path: PathLike) -> "Gammatone":
-        """Read a bank that :meth:`save` wrote."""
-        settings = file.read_settings(path)
-        try:
-            return Gammatone(**settings)
-        except (ValueError, TypeError, OverflowError) as error:
-            raise ValueError(f"{path}: {error}") from None
+        """Read a bank that :meth:`save` wrote. It is of the kind that was saved."""
+        return Gammatone.from_document(documents.read(path), path)
 
     def extra_repr(self) -> str:
         text = f"{self.n_filters} filters at {self.sample_rate} Hz"
@@ -220,6 +269,20 @@ class Gammatone(nn.Module):
         return f"{text}, {self.kernel_size} taps, norm={self.norm!r}, trainable={self.trainable}"
 
     # The methods from here to the private ones are for the rest of this package. They are not public.
+
+    @staticmethod
+    def from_document(fields: Any, path: PathLike) -> "Gammatone":
+        settings = file.settings_in(fields, path)
+        try:
+            return Gammatone.from_settings(settings)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ValueError(f"{path}: {error}") from None
+
+    @staticmethod
+    def from_settings(settings: dict[str, Any]) -> "Gammatone":
+        """The bank of whichever kind has the quantities that :meth:`settings` lists."""
+        kinds = (kind for kind in Gammatone.__subclasses__() if kind.__module__.startswith(f"{__package__}."))
+        return next((kind for kind in kinds if set(kind.quantities) <= set(settings)), Gammatone)(**settings)
 
     def settings(self, free_kernel: bool = False) -> dict[str, Any]:
         """Plain keyword arguments that build this bank as it is now.
@@ -247,7 +310,7 @@ class Gammatone(nn.Module):
 
     def physical(self) -> dict[str, Tensor]:
         """Each quantity, in the widest type its device has: a float32 carrier would drift over a long kernel."""
-        wide = torch.float32 if self.device.type == "mps" else torch.float64
+        wide = widest(self.device)
         values: dict[str, Tensor] = {}
         for raw, leaf in zip(self.leaves(), self._maps):  # noqa: B905 (TorchScript's zip has no strict)
             values[leaf.name] = from_leaf((raw.detach() if self.is_detached else raw).to(wide), leaf)
@@ -262,18 +325,23 @@ class Gammatone(nn.Module):
 
     def recipe(self) -> Recipe:
         """The filters in samples, as the operations take them."""
-        values = self.physical()
+        return self._recipe(self.physical())
+
+    def _recipe(self, values: dict[str, Tensor]) -> Recipe:
         period = self.period(values["center_freq"])
         radians = 2 * math.pi * period
         amplitude, order, decay = values["gain"], values["order"], values["bandwidth"] * radians
+        true_decay = decay
+        if self.samples_per_period is not None:  # A slow clock can leave one tap, whose unit envelope would underflow.
+            decay = decay.clamp(max=60.0)
         if self.norm == "none":
-            amplitude = amplitude * gammatone.log_unnormalised(order, decay, period).exp()
+            amplitude = amplitude * (gammatone.log_unnormalised(order, decay, period) - (true_decay - decay)).exp()
         if self.carrier:
             omega, phase = values["center_freq"] * radians, values["phase"]
         else:  # Multiplying by zero keeps both leaves in the graph, which DDP requires of every trainable parameter.
             omega, phase = values["center_freq"] * 0.0, values["phase"] * 0.0
         ends = self.fixed_ends if len(self.fixed_ends) > 0 else [self.kernel_size] * self.n_filters
-        return Recipe(Filters(amplitude, order, decay, omega, phase), self.kernel_size, self.norm, ends)
+        return Recipe(Filters(amplitude, order, decay, omega, phase, None), self.kernel_size, self.norm, ends)
 
     def snapshot(self, other: Any = None) -> tuple[Any, ...] | None:
         """A key that is equal for as long as the recipe and a PCEN are, or ``None`` where nothing may be reused."""
@@ -294,7 +362,7 @@ class Gammatone(nn.Module):
         """Set the named quantities, in place, to physical values that lie within their bounds."""
         for leaf in self._maps:
             if leaf.name in values:
-                self.leaf(leaf.name).copy_(to_leaf(values[leaf.name], leaf))
+                self.leaf(leaf.name).copy_(to_leaf(values[leaf.name], leaf).to(self.dtype))
 
     @torch.no_grad()
     def follow(self, shrink: bool = True) -> None:
@@ -302,13 +370,34 @@ class Gammatone(nn.Module):
         if self.sized_by_hand:
             return
         filters, count = self.recipe().filters, self.n_filters
-        size = _automatic_size(filters.order.cpu(), filters.decay.cpu())
+        size = layout.automatic_size(filters.order.cpu(), filters.decay.cpu())
         most = min(
             limits.TAPS, limits.BANK_TAPS // count, max(limits.PURSUIT_TABLE // (2 * count**2), self.kernel_size)
         )
         if size > self.kernel_size or (shrink and size <= 0.75 * self.kernel_size):
             self.kernel_size = min(size, most)
-            self.stored_form.copy_(self.stored_form.new_tensor(self._form()))
+
+    def stored(self) -> dict[str, Any]:
+        clock = round(1000 * min(self.samples_per_period or 0, 1e12))
+        form = [NORMS.index(self.norm), int(self.carrier), clock, self.kernel_size]
+        return {"stored_sample_rate": self.sample_rate, "stored_form": form}
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        rate, own = stored.get("stored_sample_rate", self.sample_rate), self.stored()["stored_form"]
+        if not drifted(rate, self.sample_rate, 0.002):
+            raise ValueError(
+                f"the state dict was saved at {rate} Hz, but this bank runs at {self.sample_rate} Hz; "
+                f"build it with sample_rate={rate}"
+            )
+        norm, carrier, clock, size = stored.get("stored_form", own)
+        if [norm, carrier] != own[:2] or not drifted(clock, own[2], 0.002):
+            raise ValueError(
+                f"the state dict was saved from a bank with norm={NORMS[norm]!r}, carrier={bool(carrier)} and "
+                f"samples_per_period={clock / 1000 or None}; build this one with the same three"
+            )
+        # An automatic size was for starting values that are now being replaced.
+        if not self.sized_by_hand and not (size % 32 and drifted(size, self.kernel_size, 0.01)):
+            self.kernel_size = layout.checked_size(size, self.n_filters)
 
     def _repr_html_(self) -> str | None:
         """A picture and a table, for Jupyter."""
@@ -320,6 +409,7 @@ class Gammatone(nn.Module):
             self.is_detached, self.sized_by_hand = vars(self).pop("_detached"), vars(self).pop("_sized_by_hand")
             self.fits_kernel, self.fixed_ends = not self.sized_by_hand, []
             self._maps = [quantity.leaf(self.sample_rate) for quantity in self.quantities.values()]
+            self._size = [vars(self).pop("kernel_size")]
 
     def _checked(self, name: str, given: Values) -> Tensor:
         return self.quantities[name].checked(given, self.n_filters, self.sample_rate)
@@ -327,57 +417,9 @@ class Gammatone(nn.Module):
     def _value(self, name: str) -> Tensor:
         return self.physical()[name].to(self.dtype, copy=True)
 
-    def _form(self) -> list[int]:
-        """The settings that shape the taps besides the leaves, as integers, which no cast of the module changes."""
-        clock = round(1000 * min(self.samples_per_period or 0, 1e12))
-        return [NORMS.index(self.norm), int(self.carrier), clock, self.kernel_size]
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        stored = state_dict.get(prefix + "stored_sample_rate")
-        if stored is not None and not stored.is_meta and int(stored) != self.sample_rate:
-            raise ValueError(
-                f"the state dict was saved at {int(stored)} Hz, but this bank runs at {self.sample_rate} Hz; "
-                f"build it with sample_rate={int(stored)}"
-            )
-        form = state_dict.get(prefix + "stored_form")
-        if form is not None and not form.is_meta:
-            norm, carrier, clock, size = form.tolist()
-            if [norm, carrier, clock] != self._form()[:3]:
-                raise ValueError(
-                    f"the state dict was saved from a bank with norm={NORMS[norm]!r}, carrier={bool(carrier)} and "
-                    f"samples_per_period={clock / 1000 or None}; build this one with the same three"
-                )
-            if not self.sized_by_hand:  # The automatic size was for starting values that are now being replaced.
-                self.kernel_size = _checked_size(size, self.n_filters)
-            state_dict[prefix + "stored_form"] = form.new_tensor(self._form())  # torch passes a copy of the dict.
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
 
 def check_bank(bank: Any) -> Gammatone:
     """Return ``bank`` if it is one."""
     if not isinstance(bank, Gammatone):
-        raise TypeError(f"bank must be a filterbank.Gammatone, got {type(bank).__name__}")
+        raise TypeError(f"bank must be a filterbank.Gammatone or Gammachirp, got {type(bank).__name__}")
     return bank
-
-
-def _automatic_size(order: Tensor, decay: Tensor) -> int:
-    return 32 * math.ceil((2 * float(gammatone.needed_length(order, decay, TAIL_SHARE).max()) + 2) / 32)
-
-
-def _checked_size(kernel_size: int, n_filters: int) -> int:
-    size, cure = checks.whole("kernel_size", kernel_size), "use fewer or wider filters, or a smaller kernel_size"
-    limits.enforce("kernel_size", size, limits.TAPS, cure)
-    limits.enforce("n_filters x kernel_size", n_filters * size, limits.BANK_TAPS, cure)
-    return size
-
-
-def _spaced(n_filters: int, f_min: float, f_max: float | None, nyquist: float) -> Tensor:
-    count = checks.whole("n_filters", n_filters)
-    limits.enforce("n_filters", count, limits.FILTERS, "use fewer filters")
-    low = checks.number("f_min", f_min, 0)
-    high = 0.95 * nyquist if f_max is None else checks.number("f_max", f_max, 0)
-    if high >= nyquist:
-        raise ValueError(f"f_max must be below Nyquist, {nyquist:g} Hz, got {high:g}")
-    if low > high or (low == high and count > 1):
-        raise ValueError(f"f_min must be below f_max, {high:g} Hz, got {low:g}")
-    return scales.erb_space(low, high, count)

@@ -90,6 +90,7 @@ GAMMATONE = (
     Quantity("gain", "Gain"),
     Quantity("phase", "Phase", "rad"),
 )
+GAMMACHIRP = (*GAMMATONE, Quantity("chirp", "Chirp", "", "linear", -10.0, 10.0))
 QUANTITIES = tuple(quantity.name for quantity in GAMMATONE)
 
 

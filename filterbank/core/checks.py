@@ -39,6 +39,19 @@ def choice(name: str, value: Any, options: Sequence[Any]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
 
 
+def flag(name: str, value: Any) -> bool:
+    """``value`` as a bool. The text "false" does not pass for one."""
+    choice(name, value, (True, False))
+    return bool(value)
+
+
+def per_filter(name: str, values: Any, count: int) -> list[Any]:
+    """``values``, if it is a list of one per filter."""
+    if not isinstance(values, list) or len(values) != count:
+        raise ValueError(f"{name} must be a list of {count} values, one per filter, got {values!r:.60}")
+    return values
+
+
 @torch.jit.unused
 def _hint(x: Any) -> str:
     if type(x) is tuple and x and isinstance(x[0], Tensor):

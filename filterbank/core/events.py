@@ -41,8 +41,8 @@ def check_events(events: Events, n_filters: int) -> None:
     if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
         return  # Values are not known here. The back ends' own bounds checks remain.
     wrong = (channel < 0) | (channel >= n_filters)
-    if channel.device.type != "cpu":
-        # Reading the answer would stall the device, so the device itself asserts.
+    if channel.is_cuda or channel.is_meta:
+        # Reading the answer would stall the device, so the device itself asserts. MPS can't.
         torch._assert_async(~wrong.any(), "events.channel names a filter that the bank does not have")
     elif wrong.any():
         raise ValueError(

@@ -1,32 +1,102 @@
 """Rules for every stored file: written whole or not at all, never over earlier work unasked, and versioned."""
 
 import contextlib
+import contextvars
 import os
 import secrets
-from collections.abc import Iterator
+import shutil
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 PathLike = str | os.PathLike[str]
 _ENCODINGS = ("utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_waiting: contextvars.ContextVar[list[tuple[Path, Path]] | None] = contextvars.ContextVar("waiting", default=None)
 
 
 @contextlib.contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a hidden file beside ``path`` to write. It takes ``path``'s place only once it is whole and on disk."""
     target = Path(path)
-    draft = target.with_name(f".{secrets.token_hex(6)}.part{target.suffix}")
+    with together():
+        waiting, entry = _waiting.get(), (_beside(target), target)
+        assert waiting is not None
+        try:
+            with _naming(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                yield entry[0]
+                with entry[0].open("rb+") as written:
+                    os.fsync(written.fileno())
+        except BaseException:
+            _remove([entry[0]])
+            raise
+        waiting.append(entry)
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """The files written inside take their places at the end: all of them or, after any failure, none."""
+    if _waiting.get() is not None:
+        yield
+        return
+    token = _waiting.set(waiting := list[tuple[Path, Path]]())
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        os.replace(draft, target)
+        yield
+        _move_in(waiting)
+    finally:
+        _waiting.reset(token)
+        _remove(draft for draft, _ in waiting)
+
+
+def _move_in(waiting: list[tuple[Path, Path]]) -> None:
+    spares = {target: _beside(target) for _, target in waiting[:-1] if target.exists()}
+    try:
+        for target, spare in spares.items():
+            with _naming(target):
+                shutil.copy2(target, spare)
+        for draft, target in waiting:
+            with _naming(target):
+                _replace(draft, target)
+    except BaseException:
+        if any(draft.exists() for draft, _ in waiting):  # Or an interrupt has come just after the last move.
+            for target in (target for draft, target in waiting if not draft.exists()):
+                _replace(spares.pop(target), target) if target in spares else target.unlink()
+        raise
+    finally:
+        _remove(spares.values())
+
+
+def _replace(draft: Path, target: Path) -> None:
+    """Windows refuses while a virus scanner or a viewer has the old file open, which is often only for a moment."""
+    for pause in (0.02, 0.08, 0.3):
+        with contextlib.suppress(PermissionError):
+            return os.replace(draft, target)
+        time.sleep(pause)
+    return os.replace(draft, target)
+
+
+def _beside(target: Path) -> Path:
+    return target.with_name(f".{secrets.token_hex(6)}.part{target.suffix}")
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+@contextlib.contextmanager
+def _naming(target: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise type(error)(f"could not write {target}: {error.strerror or error}; any earlier file is intact") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+
+
+def relative(path: PathLike, root: PathLike) -> str:
+    """With forward slashes, so that patterns and tables mean the same on every system."""
+    return os.path.relpath(path, root).replace(os.sep, "/")
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -1,5 +1,6 @@
 """The records in which a bank hands its filters to the operations. Time is counted in samples, ``n = 1 .. K``."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -7,7 +8,9 @@ from torch import Tensor
 
 
 class Filters(NamedTuple):
-    """One ``(C,)`` tensor per parameter of ``amplitude * envelope(order, decay) * exp(i (omega n + phase))``.
+    """One ``(C,)`` tensor per parameter of ``amplitude * envelope(order, decay) * exp(i angle)``.
+
+    The angle is ``omega n + chirp ln n + phase``, and a gammatone's ``chirp`` is ``None``.
 
     ``decay`` is 2 pi bandwidth and ``omega`` is 2 pi centre frequency, each times the filter's sample period. Without
     a carrier, ``omega = phase = 0``. :mod:`filterbank.core.gammatone` defines the envelope.
@@ -18,6 +21,7 @@ class Filters(NamedTuple):
     decay: Tensor
     omega: Tensor
     phase: Tensor
+    chirp: Tensor | None = None
 
 
 class Recipe(NamedTuple):
@@ -32,9 +36,19 @@ class Recipe(NamedTuple):
     ends: list[int]
 
 
+def rows(filters: Filters) -> list[Tensor]:
+    """The fields that are there."""
+    return [row for row in filters if row is not None]
+
+
+def mapped(filters: Filters, change: Callable[[Tensor], Tensor]) -> Filters:
+    """The filters with each of those changed."""
+    return Filters(*map(change, rows(filters)))
+
+
 def pack(filters: Filters) -> Tensor:
     """One row per field, since a ``torch.library`` operation and a Triton kernel take only tensors."""
-    return torch.stack(list(filters))
+    return torch.stack(rows(filters))
 
 
 def unpack(packed: Tensor) -> Filters:

@@ -41,7 +41,14 @@ def envelope(order: Tensor, decay: Tensor, n: Tensor) -> tuple[Tensor, Tensor]:
 
 def angle(filters: Filters, n: Tensor) -> Tensor:
     """The carrier's angle, ``(C, len(n))``."""
-    return filters.omega[:, None] * n + filters.phase[:, None]
+    steady, chirp = filters.omega[:, None] * n + filters.phase[:, None], filters.chirp
+    return steady if chirp is None else steady + chirp[:, None] * torch.log(n.clamp(min=1))
+
+
+def peak_omega(filters: Filters) -> Tensor:
+    """Where each response peaks, in radians per sample."""
+    chirp = filters.chirp
+    return filters.omega if chirp is None else filters.omega + chirp * filters.decay / filters.order
 
 
 def needed_length(order: Tensor, decay: Tensor, share: float) -> Tensor:

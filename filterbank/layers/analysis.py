@@ -1,5 +1,7 @@
 """Audio to sub-bands."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -28,6 +30,8 @@ class Analysis(BankLayer):
     def __init__(self, bank: Gammatone, *, mode: str = "causal", analytic: bool = False, engine: str = "auto") -> None:
         super().__init__(bank, engine, convolve.ENGINES)
         checks.choice("mode", mode, ("causal", "full"))
+        if isinstance(analytic, str):
+            raise TypeError(f"analytic must be True or False, got {analytic!r}")
         self.mode = mode
         self.analytic = bool(analytic)
 
@@ -35,7 +39,7 @@ class Analysis(BankLayer):
         checks.signal("audio", x)
         rows = as_rows(self._working(x), 1)[:, None]
         tail = self.bank.kernel_size - 1 if self.mode == "full" else 0
-        out = convolve.convolve(rows, self._taps(rows.dtype), Span(0, x.size(-1) + tail, False), self.engine, self.mask)
+        out = convolve.convolve(rows, self._taps(rows.dtype), Span(0, x.size(-1) + tail, False), self.engine)
         return from_rows(out if self.analytic else out.to(self._result_dtype(x)), x, 1)
 
     def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
@@ -44,14 +48,14 @@ class Analysis(BankLayer):
         working = self._working(chunk)
 
         def build() -> stream.Bands:
-            return stream.Bands(self._taps(working.dtype), summed=False, engine=self.engine, mask=self.mask)
+            return stream.Bands(self._taps(working.dtype), summed=False, engine=self.engine)
 
         key = self.bank.snapshot(), self.engine, working.dtype, self.analytic
         out, state = streaming.step(working, state, self.bank.kernel_size - 1, key, build)
         return out if self.analytic or working is chunk else out.to(self._result_dtype(chunk)), state
 
-    def extra_repr(self) -> str:
-        return f"mode={self.mode!r}, analytic={self.analytic}, engine={self.engine!r}"
+    def arguments(self) -> dict[str, Any]:
+        return {"mode": self.mode, "analytic": self.analytic, "engine": self.engine}
 
     def _taps(self, dtype: torch.dtype) -> Tensor:
         helpers = convolve.helpers(self.engine)

@@ -5,21 +5,20 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..backends import choice, modes
 from ..bank import Gammatone, check_bank
 from ..core import gammatone, limits
-from ..core.filters import Filters, Recipe
+from ..core.filters import Recipe, mapped
 from ..ops import taps
+from .file import Saveable
 
 _RECIPES: dict[Any, Recipe] = {}  # Kept apart from the modules, so that no copy or pickle of one carries them.
 
 
-class BankLayer(nn.Module):
+class BankLayer(Saveable):
     """A layer that applies a bank. Results have the promoted dtype of input and bank, computed in float32 or better."""
-
-    mask: Tensor
 
     def __init__(self, bank: Gammatone, engine: str, engines: Mapping[str, choice.Engine]) -> None:
         super().__init__()
@@ -34,11 +33,9 @@ class BankLayer(nn.Module):
             limits.MASKED_WEIGHT,
             'use engine="auto", which gives the same result',
         )
-        mask = torch.eye(size, dtype=bank.dtype, device=bank.device)
-        self.register_buffer("mask", mask, persistent=False)
 
-    def extra_repr(self) -> str:
-        return f"engine={self.engine!r}"
+    def arguments(self) -> dict[str, Any]:
+        return {"engine": self.engine}
 
     def _recipe(self, helpers: str) -> Recipe:
         """The bank's recipe. While it stays the same and wants no gradient, it is made and normalised only once."""
@@ -56,7 +53,7 @@ class BankLayer(nn.Module):
             return known
         with torch.inference_mode(False), torch.no_grad():  # It may later be saved for the input's gradient.
             self._watch(recipe := self.bank.recipe())
-            recipe = taps.normalised(recipe._replace(filters=Filters(*map(torch.clone, recipe.filters))), helpers)
+            recipe = taps.normalised(recipe._replace(filters=mapped(recipe.filters, torch.clone)), helpers)
         if len(_RECIPES) >= 16:
             _RECIPES.clear()
         _RECIPES[key, helpers] = recipe

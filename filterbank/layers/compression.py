@@ -6,16 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..backends.precision import floored
 from ..core import checks, limits
 from ..ops import energy as energy_op
 from ..ops import pcen
 from .base import as_rows, from_rows
+from .file import Saveable
 
 FLOOR = 1e-10
 _BOUNDS = {"smoothing": (pcen.MIN_SMOOTHING, 1.0), "alpha": (0.01, 1.0), "delta": (1e-3, 1e3), "root": (0.01, 1.0)}
+_LOGS = [(math.log(low), math.log(high / low)) for low, high in _BOUNDS.values()]
 
 
-class PCEN(nn.Module):
+class PCEN(Saveable):
     """Per-channel energy normalisation (Wang et al., 2017), with four trained values per filter.
 
     ``(E / (eps + M)^alpha + delta)^root - delta^root`` for non-negative ``(..., C, frames)`` energies. ``M`` is the
@@ -36,8 +39,7 @@ class PCEN(nn.Module):
     """
 
     __jit_unused_properties__ = list(_BOUNDS)  # noqa: RUF012
-    low: Tensor
-    span: Tensor
+    _logs: list[tuple[float, float]]
 
     def __init__(
         self,
@@ -62,9 +64,7 @@ class PCEN(nn.Module):
             share = min(max(math.log(value / low) / math.log(high / low), 1e-6), 1 - 1e-6)
             leaves.append(nn.Parameter(torch.full((self.n_filters,), math.log(share / (1 - share)))))
         self.raw_smoothing, self.raw_alpha, self.raw_delta, self.raw_root = leaves
-        logs = torch.tensor([[math.log(low), math.log(high / low)] for low, high in _BOUNDS.values()])
-        self.register_buffer("low", logs[:, :1].clone(), persistent=False)
-        self.register_buffer("span", logs[:, 1:].clone(), persistent=False)
+        self._logs = _LOGS  # Plain numbers, since moving, casting or emptying a module can spoil a buffer.
 
     @property
     def smoothing(self) -> Tensor:
@@ -96,21 +96,43 @@ class PCEN(nn.Module):
         super().__setstate__(state)
         if "_detached" in state:  # Pickled by version 1, which kept the cochleagram's engine here.
             self.is_detached, self.engine = vars(self).pop("_detached"), energy_op.helpers(vars(self).pop("_engine"))
+            self._logs = _LOGS
+
+    def arguments(self) -> dict[str, Any]:
+        return {"n_filters": self.n_filters, "eps": self.eps}
+
+    def learned(self) -> dict[str, Any]:
+        shares = torch.stack(self._leaves()).detach().cpu().double().sigmoid()
+        rows = zip(_BOUNDS.items(), shares, strict=True)
+        return {name: (low * (high / low) ** share).clamp(low, high).tolist() for (name, (low, high)), share in rows}
+
+    @torch.no_grad()
+    def relearn(self, learned: dict[str, Any]) -> None:
+        for leaf, (name, (low, high)) in zip(self._leaves(), _BOUNDS.items(), strict=True):
+            values = [checks.number(name, value) for value in checks.per_filter(name, learned[name], self.n_filters)]
+            if not low <= min(values) <= max(values) <= high:
+                raise ValueError(f"{name} must be from {low:g} to {high:g}, got {min(values):g} to {max(values):g}")
+            logs = torch.tensor(values, dtype=torch.float64, device="cpu").div(low).log()
+            leaf.copy_(torch.logit(logs / math.log(high / low), eps=1e-12).to(leaf.dtype))
+
+    def _leaves(self) -> list[Tensor]:
+        return [self.raw_smoothing, self.raw_alpha, self.raw_delta, self.raw_root]
 
     def values(self, dtype: torch.dtype) -> Tensor:
         """Rows of smoothing, alpha, delta and root, as the operation takes them."""
-        raw = torch.stack([self.raw_smoothing, self.raw_alpha, self.raw_delta, self.raw_root])
-        if self.is_detached:
-            raw = raw.detach()
-        low, span = self.low, self.span
-        if raw.dtype != dtype:
-            low, span, raw = low.to(dtype), span.to(dtype), raw.to(dtype)
-        return torch.addcmul(low, span, raw.sigmoid()).exp()
+        raw = torch.stack(self._leaves())
+        shares = (raw.detach() if self.is_detached else raw).to(dtype).sigmoid().unbind()
+        return torch.stack([shares[row] * span + low for row, (low, span) in enumerate(self._logs)]).exp()
 
 
 def log(energy: Tensor, floor: float = FLOOR) -> Tensor:
     """The natural logarithm, with a floor 100 dB under full scale."""
-    return torch.log(energy + floor)
+    return torch.log(floored(energy, floor))
+
+
+def decibels(energy: Tensor) -> Tensor:
+    """The same in dB."""
+    return log(energy) * (10 / math.log(10))
 
 
 def power(energy: Tensor, floor: float = FLOOR) -> Tensor:

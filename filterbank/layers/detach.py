@@ -6,16 +6,12 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import nn
 
-from ..bank import Gammatone
-from .analysis import Analysis
-from .cochleagram import Cochleagram
-from .compression import PCEN
-from .inverse import InverseAnalysis
-from .synthesis import Synthesis
+from ..bank import Gammachirp, Gammatone
+from .loading import LAYERS
 
 Module = TypeVar("Module", bound=nn.Module)
 
-_OWN = (Gammatone, PCEN, Analysis, Synthesis, Cochleagram, InverseAnalysis)
+_OWN = (Gammatone, Gammachirp, *LAYERS.values())
 
 
 def detached(module: Module) -> Module:

@@ -4,18 +4,19 @@ import math
 import warnings
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..backends import modes
 from ..bank import Gammatone, check_bank
 from ..core import checks
 from ..ops import taps as make
+from .file import Saveable
 
 _IN_CACHE = 2**20  # Samples to transform at once on a CPU, where large temporaries cost more than the FFT.
 _THIN = 1e8  # At this ratio of the frame bounds, float32 leaves about 60 dB at the worst frequency.
 
 
-class InverseAnalysis(nn.Module):
+class InverseAnalysis(Saveable):
     """Undo ``Analysis(bank, mode="full")``, real or analytic: ``(..., C, T + K - 1)`` to ``(..., T)``.
 
     It applies the canonical dual frame, ``X = sum_c conj(H_c) Y_c / sum_c |H_c|^2``, from the bank as it is now, and
@@ -38,10 +39,19 @@ class InverseAnalysis(nn.Module):
         low, high = self._coverage(analytic).aminmax()
         return float(low), float(high)
 
-    def forward(self, bands: Tensor) -> Tensor:
+    def forward(self, bands: Tensor, length: int | None = None) -> Tensor:
+        """Causal bands can't be told from a shorter signal's full ones, unless the audio's ``length`` is given."""
         analytic = isinstance(bands, Tensor) and bands.is_complex()
         checks.signal("bands", bands.real if analytic else bands, self.bank.n_filters)
-        length = bands.size(-1) - self.bank.kernel_size + 1
+        wanted, length = length, bands.size(-1) - self.bank.kernel_size + 1
+        if (
+            wanted is not None
+            and (wanted if torch.compiler.is_compiling() else checks.whole("length", wanted, 0)) != length
+        ):
+            raise ValueError(
+                f"audio of length={wanted} has bands of {wanted + self.bank.kernel_size - 1} samples, got "
+                f'{bands.size(-1)}; make them with Analysis(bank, mode="full")'
+            )
         if length < 0:
             raise ValueError(
                 f"bands must have at least {self.bank.kernel_size - 1} samples, got {bands.size(-1)}; "

@@ -19,7 +19,7 @@ class CochleagramLoss(nn.Module):
         bank: The filters.
         hop_length: As for :class:`Cochleagram`.
         win_length: As for :class:`Cochleagram`.
-        compression: ``"power"`` (the cube root, close to loudness), ``"log"`` or ``None``.
+        compression: ``"power"`` (the cube root, close to loudness), ``"log"``, ``"db"`` or ``None``.
         engine: As for :class:`Cochleagram`.
 
     >>> x = torch.randn(2, 800)
@@ -38,16 +38,24 @@ class CochleagramLoss(nn.Module):
     ) -> None:
         super().__init__()
         if compression == "pcen":
-            raise ValueError('compression must be "power", "log" or None; PCEN would hide differences in level')
+            raise ValueError('compression must be "power", "log", "db" or None; PCEN would hide differences in level')
         self.bank = check_bank(bank)
         layer = Cochleagram(bank, hop_length=hop_length, win_length=win_length, compression=compression, engine=engine)
         self.cochleagram = detached(layer)
 
-    def forward(self, estimate: Tensor, target: Tensor) -> Tensor:
-        differences = self.differences(estimate, target)
-        return differences.mean() if differences.numel() else differences.sum()
+    def forward(self, estimate: Tensor, target: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """With integer ``lengths`` of shape ``(...)``, it is the mean over the frames that the items give alone."""
+        differences = self.differences(estimate, target, lengths)
+        if lengths is None:
+            return differences.mean() if differences.numel() else differences.sum()
+        hop = self.cochleagram.hop_length
+        frames = ((torch.as_tensor(lengths) + hop - 1) // hop).sum().clamp(min=1).to(differences.device)
+        return (
+            differences.sum(dtype=torch.promote_types(differences.dtype, torch.float32))
+            / (frames * self.bank.n_filters)
+        ).to(differences.dtype)
 
-    def differences(self, estimate: Tensor, target: Tensor) -> Tensor:
+    def differences(self, estimate: Tensor, target: Tensor, lengths: Tensor | None = None) -> Tensor:
         """``(..., C, frames)``, before the mean."""
         losses.check_pair(estimate, target)
-        return torch.abs(self.cochleagram(estimate) - self.cochleagram(target))
+        return torch.abs(self.cochleagram(estimate, lengths) - self.cochleagram(target, lengths))

@@ -12,7 +12,7 @@ class StreamState(NamedTuple):
     """Opaque, of constant size, and never changed in place, so one state can be continued more than once."""
 
     history: Any
-    seen: int = 0
+    seen: Any = 0
     smoothed: Any = None
     filters: tuple[Any, Any] | None = None  # a key, and the stepper that is right for as long as the key is
     shortcut: Any = None
@@ -25,22 +25,8 @@ class StreamState(NamedTuple):
         return self._replace(history=self.history.detach(), smoothed=smoothed)
 
 
-def step(
-    chunk: Tensor,
-    state: StreamState | None,
-    memory: int,
-    key: tuple[Any, ...],
-    build: Callable[[], stream.Frames | stream.Bands],
-) -> tuple[Tensor, StreamState]:
-    """Carry a stream on by one chunk.
-
-    Args:
-        chunk: Checked, and in the dtype to compute in.
-        state: What the last call returned.
-        memory: How many samples back the output can depend on.
-        key: Stays equal while ``build`` would give the same; it starts with ``None`` if nothing may be reused.
-        build: Makes the stepper.
-    """
+def continued(chunk: Tensor, state: StreamState | None, memory: int) -> StreamState:
+    """The state at rest, or the one given if this chunk can continue it."""
     if state is None:
         state = StreamState(chunk.new_zeros(*chunk.shape[:-1], memory))
     elif not isinstance(state, StreamState):
@@ -52,7 +38,28 @@ def step(
             f"a chunk of shape {list(chunk.shape)} does not continue this stream, whose chunks had leading axes "
             f"{list(state.history.shape[:-1])}; keep one state per layer and stream, and start each from state=None"
         )
-    history, seen, smoothed, kept, shortcut = state
+    return state
+
+
+def step(
+    chunk: Tensor,
+    state: StreamState | None,
+    memory: int,
+    key: tuple[Any, ...],
+    build: Callable[[], stream.Plain],
+    *more: Tensor,
+) -> tuple[Tensor, StreamState]:
+    """Carry a stream on by one chunk.
+
+    Args:
+        chunk: Checked, and in the dtype to compute in.
+        state: What the last call returned.
+        memory: How many samples back the output can depend on.
+        key: Stays equal while ``build`` would give the same; it starts with ``None`` if nothing may be reused.
+        build: Makes the stepper.
+        more: Any other input that the stepper takes. The key must be ``None`` if it wants a gradient.
+    """
+    history, seen, smoothed, kept, shortcut = continued(chunk, state, memory)
     stepper: stream.Stepper
     tracked = shortcut is None and (history.requires_grad or (smoothed is not None and smoothed.requires_grad))
     if key[0] is None or tracked or chunk.requires_grad:
@@ -61,5 +68,5 @@ def step(
         stepper = kept[1]
     else:
         kept = key, (stepper := stream.faster(build(), chunk))
-    out, carry = stepper.step(chunk, stream.Carry(history, seen, smoothed, shortcut))
+    out, carry = stepper.step(chunk, stream.Carry(history, seen, smoothed, shortcut), *more)
     return out, StreamState(carry.history, carry.seen, carry.smoothed, kept, carry.shortcut)

@@ -59,7 +59,7 @@ class Synthesis(BankLayer):
         working = self._working(chunk)
 
         def build() -> stream.Bands:
-            return stream.Bands(self._taps(working.dtype), summed=True, engine=self.engine, mask=self.mask)
+            return stream.Bands(self._taps(working.dtype), summed=True, engine=self.engine)
 
         key = self.bank.snapshot(), self.engine, working.dtype
         out, state = streaming.step(working, state, self.bank.kernel_size - 1, key, build)
@@ -72,11 +72,11 @@ class Synthesis(BankLayer):
     def _dense(self, x: Tensor, length: int | None, summed: bool) -> Tensor:
         checks.signal("the input", x, self.bank.n_filters)
         rows, span = as_rows(self._working(x), 2), Span(0, x.size(-1) if length is None else length, summed)
-        out = convolve.convolve(rows, self._taps(rows.dtype), span, self.engine, self.mask)
+        out = convolve.convolve(rows, self._taps(rows.dtype), span, self.engine)
         return from_rows(out.to(self._result_dtype(x)), x, 2)
 
     def _sparse(self, events: Events, length: int) -> Tensor:
         amplitude = as_rows(self._working(events.amplitude), 1)
         rows = Events(as_rows(events.time, 1).long(), as_rows(events.channel, 1).long(), amplitude)
-        out = scatter.render(rows, self._taps(amplitude.dtype), length, self.engine, self.mask)
+        out = scatter.render(rows, self._taps(amplitude.dtype), length, self.engine)
         return from_rows(out.to(self._result_dtype(events.amplitude)), events.amplitude, 1)

@@ -13,7 +13,7 @@ import numba
 import numpy as np
 import torch
 from numba import extending
-from numba.core import event
+from numba.core import caching, event
 from torch import Tensor
 
 from .. import notices
@@ -55,13 +55,21 @@ class _Notice(event.Listener):
 event.register("numba:compile", _Notice())
 
 
+class _Cache(caching.FunctionCache):
+    """Where the disk is full, the code is compiled again in each process."""
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(sig, data)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first call, without the GIL, and cache the code on disk if any cache folder can be written."""
     function.__qualname__ += f".{_SOURCES}"  # The cache's files are named after this.
-    try:
-        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):
+        compiled._cache = _Cache(function)  # noqa: SLF001 (`cache=True` does this, with no way to choose the class)
+    return compiled
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:

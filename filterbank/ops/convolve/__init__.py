@@ -18,11 +18,11 @@ ENGINES = {
 }
 
 
-def convolve(x: Tensor, taps: Tensor, span: Span, engine: str, mask: Tensor | None = None) -> Tensor:
-    """``(B, C, length)``, or ``(B, 1, length)`` if summed; complex if the taps are. "masked" needs its ``mask``."""
+def convolve(x: Tensor, taps: Tensor, span: Span, engine: str) -> Tensor:
+    """``(B, C, length)``, or ``(B, 1, length)`` if summed; complex if the taps are."""
     if not torch.jit.is_scripting() and not modes.portable():
-        return _eager(x, taps, span, engine, mask)
-    return reference.summed(x, taps, span) if span.summed else reference.convolve(x, taps, span, None)
+        return _eager(x, taps, span, engine)
+    return reference.summed(x, taps, span) if span.summed else reference.convolve(x, taps, span)
 
 
 def helpers(engine: str) -> str:
@@ -50,14 +50,14 @@ def _suits_triton(x: Tensor, taps: Tensor, span: Span) -> bool:
     return x.size(0) * span.length * taps.numel() <= (2**30 if old else 2**33)
 
 
-def _eager(x: Tensor, taps: Tensor, span: Span, engine: str, mask: Tensor | None) -> Tensor:
+def _eager(x: Tensor, taps: Tensor, span: Span, engine: str) -> Tensor:
     name = backend(x, taps, span, engine)
     with modes.full_precision(x):
         if x.size(0) == 0 or span.length == 0:
             nothing = taps.sum(1, keepdim=True) * x.sum(2, keepdim=True)  # Empty, but still part of the graph.
             return (nothing.sum(1, keepdim=True) if span.summed else nothing).expand(-1, -1, span.length)
         if name == "reference":
-            return reference.convolve(x, taps, span, mask if engine == "masked" else None)
+            return reference.convolve(x, taps, span, engine == "masked")
         if modes.transformed():
             return fft.differentiable(x, taps, span)
         return op.convolve(x, taps, span.start, span.length, span.summed, name)

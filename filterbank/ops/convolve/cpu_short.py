@@ -13,6 +13,7 @@ from .span import Span
 
 __all__ = ["Taps", "convolve", "convolve_rows", "gradients", "room", "supports"]
 
+MOST_SAMPLES = 512  # Beyond this many, over all items, the FFT is quicker.
 _TILE = 10 * LANES
 _MARGIN = 4 * LANES  # zeros at each end of a filter's taps
 
@@ -74,9 +75,9 @@ def convolve_rows(out: ndarray, x: ndarray, taps: ndarray, ends: ndarray, start:
 
 
 def supports(x: Tensor, taps: Tensor, span: Span) -> bool:
-    """Real taps, and a few samples from inside the input. Beyond 512 the FFT is quicker."""
+    """Real taps, and a few samples from inside the input."""
     inside = span.start > 0 and span.start + span.length <= x.size(2)
-    return taps.dtype == torch.float32 and inside and x.size(0) * span.length <= 512
+    return taps.dtype == torch.float32 and inside and x.size(0) * span.length <= MOST_SAMPLES
 
 
 def convolve(x: Tensor, taps: Tensor, span: Span) -> Tensor:

@@ -7,13 +7,13 @@ from torch.nn import functional
 from .span import Span
 
 
-def convolve(x: Tensor, taps: Tensor, span: Span, mask: Tensor | None) -> Tensor:
-    """By one group per filter; or, given a ``(C, C)`` diagonal mask, by a dense weight made anew from it."""
+def convolve(x: Tensor, taps: Tensor, span: Span, masked: bool = False) -> Tensor:
+    """By one group per filter; or, if ``masked``, by a dense weight made anew from a ``(C, C)`` diagonal mask."""
     padded = functional.pad(x, (taps.size(1) - 1 - span.start, span.start + span.length - x.size(2)))
     if taps.is_complex():
-        out = torch.complex(_real(padded, taps.real, mask), _real(padded, taps.imag, mask))
+        out = torch.complex(_real(padded, taps.real, masked), _real(padded, taps.imag, masked))
     else:
-        out = _real(padded, taps, mask)
+        out = _real(padded, taps, masked)
     return out.sum(1, keepdim=True) if span.summed else out
 
 
@@ -23,8 +23,9 @@ def summed(x: Tensor, taps: Tensor, span: Span) -> Tensor:
     return functional.conv1d(padded, taps.flip(1)[None])
 
 
-def _real(padded: Tensor, taps: Tensor, mask: Tensor | None) -> Tensor:
+def _real(padded: Tensor, taps: Tensor, masked: bool) -> Tensor:
     weight = taps.flip(1)[:, None, :]
-    if mask is not None:
-        return functional.conv1d(padded.expand(-1, mask.size(0), -1), mask.to(taps.dtype)[:, :, None] * weight)
+    if masked:
+        mask = torch.eye(taps.size(0), dtype=taps.dtype, device=taps.device)
+        return functional.conv1d(padded.expand(-1, taps.size(0), -1), mask[:, :, None] * weight)
     return functional.conv1d(padded, weight, groups=padded.size(1))

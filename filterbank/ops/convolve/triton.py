@@ -139,5 +139,5 @@ def check(device: torch.device) -> None:
     there = x.to(device), taps.to(device)
     found = convolve(*there, span), *gradients(grad.to(device), *there, start=0, for_x=True, for_taps=True)
     leaves = x.double().requires_grad_(), taps.double().requires_grad_()
-    want = reference.convolve(*leaves, span, None)
+    want = reference.convolve(*leaves, span)
     agree(found, [want, *torch.autograd.grad(want, leaves, grad.double())], 1e-5)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ...backends import choice, modes
 from ...backends.choice import Engine
-from ...core.filters import Recipe, pack
+from ...core.filters import Recipe, pack, rows
 from .. import taps
 from . import blocks, fft, op, reference
 from .framing import Framing, Slopes
@@ -21,14 +21,14 @@ ENGINES = {
 }
 
 
-def energy(x: Tensor, recipe: Recipe, hop: int, win: int, engine: str, mask: Tensor | None = None) -> Tensor:
-    """The ``ceil(T / hop)`` causal frames of whole signals. "masked" needs its ``mask``."""
+def energy(x: Tensor, recipe: Recipe, framing: Framing, engine: str) -> Tensor:
+    """The frames of whole signals, which are zero outside ``x``. There are at most ``T // hop + 1``."""
     if not torch.jit.is_scripting() and not modes.portable():
-        if engine == "auto" and x.device.type == "mps" and x.numel() and not modes.wants_grad(x, *recipe.filters):
+        if engine == "auto" and x.device.type == "mps" and x.numel() and not modes.wants_grad(x, *rows(recipe.filters)):
             with modes.full_precision(x):  # Under autograd it would keep every sub-band, which the FFT does not.
-                return blocks.energy(x, recipe, hop, win)
-        return frames(x, recipe, Framing(recipe.size, hop, win, hop, (x.size(1) + hop - 1) // hop), engine, mask)
-    return blocks.energy(x, recipe, hop, win)
+                return blocks.energy(x, recipe, framing)
+        return frames(x, recipe, framing, engine)
+    return blocks.energy(x, recipe, framing)
 
 
 def helpers(engine: str) -> str:
@@ -38,18 +38,22 @@ def helpers(engine: str) -> str:
     return "reference"
 
 
-def frames(x: Tensor, recipe: Recipe, framing: Framing, engine: str, mask: Tensor | None = None) -> Tensor:
+def frames(x: Tensor, recipe: Recipe, framing: Framing, engine: str) -> Tensor:
     """Frames at any place in ``x``, as a stream needs them."""
     backend, filters = choice.choose(ENGINES, engine, op.load, x, recipe, framing), recipe.filters
-    if x.size(0) == 0 or framing.count == 0:  # Empty, but still part of the graph.
+    if x.numel() == 0 or framing.count == 0:  # Empty or silent, but still part of the graph.
         return (x.sum(1)[:, None, None] * pack(filters).sum(0).to(x.dtype)[:, None]).expand(-1, -1, framing.count)
     if backend == "reference":
-        return reference.energy(x, recipe, framing, engine, mask)
+        return reference.energy(x, recipe, framing, engine)
     packed = pack(taps.normalised(recipe, helpers(engine)).filters)
     with modes.full_precision(x):
         if modes.transformed():
             return fft.differentiable(x, packed, framing)
         if not modes.wants_grad(x, packed):
-            return op.energy(x, packed, list(framing), backend)
-        slopes = Slopes(filters.order.requires_grad, filters.decay.requires_grad or filters.omega.requires_grad)
-        return op.energy_train(x, packed, list(framing), slopes.order, slopes.shape, backend)[0]
+            return op.energy(x, packed, op.listed(framing), backend)
+        slopes = Slopes(
+            order=filters.order.requires_grad or (filters.chirp is not None and filters.chirp.requires_grad),
+            shape=filters.decay.requires_grad or filters.omega.requires_grad,
+            audio=x.requires_grad,
+        )
+        return op.energy_train(x, packed, op.listed(framing), list(slopes), backend)[0]

@@ -15,22 +15,33 @@ from torch.nn import functional
 from ...core import gammatone
 from ...core.filters import Recipe
 from ..taps import reference as plain_taps
-from .framing import window
+from .framing import Framing, runs, window
 
 
-def energy(x: Tensor, recipe: Recipe, hop: int, win: int) -> Tensor:
-    """The ``ceil(T / hop)`` causal frames of ``(B, T)`` audio."""
+def energy(x: Tensor, recipe: Recipe, framing: Framing) -> Tensor:
+    """Up to ``T // hop + 1`` frames of ``(B, T)`` audio. It is padded so that they end at multiples of the hop."""
+    hop, lags = framing.hop, framing.lags
     ends = recipe.ends
     if torch.jit.is_scripting():  # A script looks at the values on each call, where a recorded graph can't.
         ends = gammatone.ends(recipe.filters, recipe.size)
+    taps = plain_taps.parts(recipe, True).to(x.dtype)
+    if len(lags) > 0:
+        late = [functional.pad(taps[:, a:b], (lag, max(lags) - lag)) for a, b, lag in runs(lags, len(ends))]
+        taps, ends = torch.cat(late, 1), [end + lags[c] for c, end in enumerate(ends)]
+    skipped = (framing.end - 1) // hop
+    frames = _causal(functional.pad(x, (-framing.end % hop, skipped * hop + 1)), taps, ends, hop, framing.win)
+    return frames.index_select(2, torch.arange(framing.count, device=x.device) + skipped)
+
+
+def _causal(x: Tensor, taps: Tensor, ends: list[int], hop: int, win: int) -> Tensor:
+    """At least ``ceil(T / hop)`` frames, from the ``(2, C, K)`` parts of taps that end at ``ends``."""
     count = len(ends)
     ranked = sorted([end * count + c for c, end in enumerate(ends)])
     order = [key % count for key in ranked]
     size = _block_size(sum(ends) / count, hop, win)
     forward, backward = _transforms(size, x)
 
-    taps = plain_taps.parts(recipe, True).to(x.dtype).index_select(1, torch.tensor(order, device=x.device))
-    taps = functional.pad(taps, (0, -recipe.size % size))
+    taps = functional.pad(taps.index_select(1, torch.tensor(order, device=x.device)), (0, size))
     padded = functional.pad(x[:, None], (size, hop - 1 if _in_blocks(size, hop, win) else hop + size - 2))
     spectra = functional.conv1d(padded, forward[:, None], stride=size)
 
@@ -95,4 +106,4 @@ def _pool(power: Tensor, filters: int, size: int, hop: int, win: int, x: Tensor)
     frames = functional.conv2d(
         functional.pad(samples, (win - hop, 0))[:, None], window(win, x)[None, None, None, :], stride=(1, hop)
     )
-    return frames[:, 0].index_select(2, torch.arange((x.size(1) + hop - 1) // hop, device=x.device))
+    return frames[:, 0]

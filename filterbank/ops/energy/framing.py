@@ -7,15 +7,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...backends.precision import widest
+from ...core.filters import unpack
+
 
 class Framing(NamedTuple):
-    """Frame ``m`` of ``count`` pools the ``win`` samples before ``end + m * hop``. The filters have ``size`` taps."""
+    """Frame ``m`` of ``count`` pools the ``win`` samples before ``end + m * hop``. The filters have ``size`` taps.
+
+    If there are ``lags``, the frames of filter ``c`` lie ``lags[c]`` samples earlier than that.
+    """
 
     size: int
     hop: int
     win: int
     end: int
     count: int  # type: ignore[assignment]
+    lags: list[int]
 
     @property
     def start(self) -> int:
@@ -25,17 +32,57 @@ class Framing(NamedTuple):
     def span(self) -> int:
         return (self.count - 1) * self.hop + self.win
 
+    def complete(self, samples: int) -> int:
+        """How many frames of an endless stream have ended after this many samples."""
+        return max((samples - self.end) // self.hop + 1, 0)
+
+    def split(self, filters: int) -> list[tuple[slice, "Framing"]]:
+        """Each run of filters with one lag, and their framing without lags."""
+        return [
+            (slice(first, last), Framing(self.size, self.hop, self.win, self.end - lag, self.count, []))
+            for first, last, lag in runs(self.lags, filters)
+        ]
+
 
 class Slopes(NamedTuple):
-    """Which derivatives of the frames a forward pass must carry: in the order; and in the decay and omega."""
+    """What backward will ask of a forward pass.
+
+    Attributes:
+        order: The frames' slope in the order, and in the chirp if the filters have one.
+        shape: Their slopes in the decay and in omega.
+        audio: The input's gradient, which needs nothing carried.
+    """
 
     order: bool = False
     shape: bool = False
+    audio: bool = False
 
-    @property
-    def planes(self) -> int:
-        """How many there are, each the size of the frames."""
-        return self.order + 2 * self.shape
+    def planes(self, packed: Tensor) -> int:
+        """How many slopes there are for these filters, each the size of the frames."""
+        return self.order * (1 + (unpack(packed).chirp is not None)) + 2 * self.shape
+
+
+def runs(lags: list[int], filters: int) -> list[tuple[int, int, int]]:
+    """The first filter, the one after the last, and the lag, of each run of equal lags."""
+    found: list[tuple[int, int, int]] = []
+    first = 0
+    for c in range(1, len(lags)):
+        if lags[c] != lags[first]:
+            found.append((first, c, lags[first]))
+            first = c
+    found.append((first, filters, lags[first] if len(lags) > 0 else 0))
+    return found
+
+
+def steep(x: Tensor, loud: float) -> Tensor:
+    """Does ``(B, T)`` audio have both a peak over ``loud`` and a stretch of silence?
+
+    Compression then takes its gradient from frames 150 dB and more under that peak, which only direct convolution and
+    float64 get right.
+    """
+    blocks = functional.pad(x.abs(), (0, -x.size(1) % 64), value=loud).unflatten(1, (-1, 64)).amax(2)
+    peak = blocks.amax(1)
+    return ((peak > loud) & (blocks.amin(1) < 1e-5 * peak)).any()
 
 
 def window(win: int, like: Tensor) -> Tensor:
@@ -45,20 +92,24 @@ def window(win: int, like: Tensor) -> Tensor:
 
 
 def _folded_window(hop: int, win: int, like: Tensor) -> Tensor:
-    return functional.pad(window(win, like), (0, -win % hop)).reshape(-1, hop)
+    """A row per hop. It is float64 where that exists, since a float32 matrix product may be rounded to TF32."""
+    return functional.pad(window(win, like.new_empty(0, dtype=widest(like.device))), (0, -win % hop)).reshape(-1, hop)
 
 
 def pool(power: Tensor, hop: int, win: int) -> Tensor:
     """``(..., span)`` to ``(..., count)``: each hop meets each piece of the window, and the diagonals are summed."""
     pieces = _folded_window(hop, win, power)
-    if win % hop:
-        power = functional.pad(power, (0, -win % hop))
-    parts = power.unflatten(-1, (-1, hop)) @ pieces.T
-    return parts.unfold(-2, len(pieces), 1).diagonal(dim1=-2, dim2=-1).sum(-1)
+    hops = functional.pad(power.to(pieces.dtype), (0, -win % hop)).unflatten(-1, (-1, hop))
+    count, most = hops.size(-2) - len(pieces) + 1, max(hop, 4)  # So that the products are no larger than the input.
+    total = hops.new_zeros(())
+    for first in range(0, len(pieces), most):
+        for index, part in enumerate((hops @ pieces[first : first + most].T).unbind(-1), first):
+            total = total + part[..., index : index + count]
+    return total.to(power.dtype)
 
 
 def spread(grad: Tensor, hop: int, win: int) -> Tensor:
     """The adjoint of :func:`pool`."""
     pieces = _folded_window(hop, win, grad)
-    near = functional.pad(grad, (len(pieces) - 1, len(pieces) - 1)).unfold(-1, len(pieces), 1)
-    return (near @ pieces.flip(0)).flatten(-2)[..., : (grad.size(-1) - 1) * hop + win]
+    near = functional.pad(grad.to(pieces.dtype), (len(pieces) - 1, len(pieces) - 1)).unfold(-1, len(pieces), 1)
+    return (near @ pieces.flip(0)).flatten(-2)[..., : (grad.size(-1) - 1) * hop + win].to(grad.dtype)

@@ -1,6 +1,6 @@
 """Frame energies as ``torch.library`` operations: one for inference, and one that keeps what backward needs.
 
-``packed`` is :class:`Filters` with the norm folded in, and ``framing`` lists the fields of a :class:`Framing`.
+``packed`` is :class:`Filters` with the norm folded in, and ``framing`` and ``slopes`` list their records' fields.
 """
 
 from typing import Any, Protocol
@@ -19,7 +19,7 @@ class Backend(Protocol):
         """Can it take this call?"""
 
     def energy(self, x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> tuple[Tensor, Tensor]:
-        """``(B, C, count)`` energies, and a stack of their slopes: in order, decay and omega, as far as asked."""
+        """``(B, C, count)`` energies, and a stack of their slopes: in order, chirp, decay and omega, as asked."""
 
     def input_gradient(self, grad: Tensor, x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> Tensor:
         """The gradient of ``x``, after a forward pass that carried these slopes."""
@@ -40,12 +40,21 @@ def load(name: str) -> Backend:
     raise ValueError(f"{__package__} has no back end named {name!r}")
 
 
+def listed(framing: Framing) -> list[int]:
+    return [framing.size, framing.hop, framing.win, framing.end, framing.count, *framing.lags]
+
+
+def _framing(fields: list[int]) -> Framing:
+    size, hop, win, end, count, *lags = fields
+    return Framing(size, hop, win, end, count, lags)
+
+
 def _energy(x: Tensor, packed: Tensor, framing: list[int], backend: str) -> Tensor:
-    return load(backend).energy(x, packed, Framing(*framing), Slopes())[0]
+    return load(backend).energy(x, packed, _framing(framing), Slopes())[0]
 
 
 def _energy_fake(x: Tensor, packed: Tensor, framing: list[int], backend: str) -> Tensor:
-    return x.new_empty(x.size(0), packed.size(1), Framing(*framing).count)
+    return x.new_empty(x.size(0), packed.size(1), _framing(framing).count)
 
 
 energy = modes.unrecorded_op("energy", _energy, _energy_fake)
@@ -53,37 +62,33 @@ energy = modes.unrecorded_op("energy", _energy, _energy_fake)
 
 @torch.library.custom_op("filterbank::energy_train", mutates_args=())
 def energy_train(
-    x: Tensor, packed: Tensor, framing: list[int], by_order: bool, by_shape: bool, backend: str
+    x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str
 ) -> tuple[Tensor, Tensor]:
-    return load(backend).energy(x, packed, Framing(*framing), Slopes(by_order, by_shape))
+    return load(backend).energy(x, packed, _framing(framing), Slopes(*slopes))
 
 
 @energy_train.register_fake
-def _(
-    x: Tensor, packed: Tensor, framing: list[int], by_order: bool, by_shape: bool, backend: str
-) -> tuple[Tensor, Tensor]:
+def _(x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str) -> tuple[Tensor, Tensor]:
     out = _energy_fake(x, packed, framing, backend)
-    return out, x.new_empty(Slopes(by_order, by_shape).planes, *out.shape)
+    return out, x.new_empty(Slopes(*slopes).planes(packed), *out.shape)
 
 
 @torch.library.custom_op("filterbank::energy_input_backward", mutates_args=())
 def input_backward(
-    grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], by_order: bool, by_shape: bool, backend: str
+    grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str
 ) -> Tensor:
     with modes.full_precision(x):
-        return load(backend).input_gradient(grad, x, packed, Framing(*framing), Slopes(by_order, by_shape))
+        return load(backend).input_gradient(grad, x, packed, _framing(framing), Slopes(*slopes))
 
 
 @input_backward.register_fake
-def _(
-    grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], by_order: bool, by_shape: bool, backend: str
-) -> Tensor:
+def _(grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str) -> Tensor:
     return x.new_empty(x.shape)
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, packed, ctx.framing, by_order, by_shape, ctx.backend = inputs
-    ctx.slopes = Slopes(by_order, by_shape)
+    x, packed, ctx.framing, slopes, ctx.backend = inputs
+    ctx.slopes = Slopes(*slopes)
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(x, packed, *(output if packed.requires_grad else ()))
@@ -100,6 +105,7 @@ def _filter_gradients(grad: Tensor, packed: Tensor, out: Tensor, planes: Tensor,
             decay=found[-2] if slopes.shape else zero,
             omega=found[-1] if slopes.shape else zero,
             phase=zero,
+            chirp=None if unpack(packed).chirp is None else found[1] if slopes.order else zero,
         )
     )
 
@@ -109,14 +115,14 @@ def _backward(ctx: Any, grad: Tensor | None, _: Tensor | None) -> tuple[Tensor |
     wanted = ctx.needs_input_grad[:2]
     grads: list[Tensor | None] = [None, None]
     if grad is not None and torch.is_grad_enabled():
-        framing = Framing(*ctx.framing)
+        framing = _framing(ctx.framing)
         grads = modes.differentiable_grads(lambda a, b: fft.differentiable(a, b, framing), (x, packed), wanted, grad)
     elif grad is not None:
         if wanted[0]:
-            grads[0] = input_backward(grad, x, packed, ctx.framing, *ctx.slopes, ctx.backend)
+            grads[0] = input_backward(grad, x, packed, ctx.framing, list(ctx.slopes), ctx.backend)
         if wanted[1]:
             grads[1] = _filter_gradients(grad, packed, kept[0], kept[1], ctx.slopes)
-    return *grads, None, None, None, None
+    return *grads, None, None, None
 
 
 energy_train.register_autograd(_backward, setup_context=_keep)

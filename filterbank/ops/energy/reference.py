@@ -1,18 +1,20 @@
 """Frame energies by their definition, in convolutions. It holds every sub-band."""
 
+import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ...backends import modes
 from ...core.filters import Recipe
 from .. import convolve, taps
+from ..convolve.fft import stretch
 from .framing import Framing, pool
 
 
-def energy(x: Tensor, recipe: Recipe, framing: Framing, engine: str, mask: Tensor | None) -> Tensor:
+def energy(x: Tensor, recipe: Recipe, framing: Framing, engine: str) -> Tensor:
     """Through the "masked" or "grouped" convolution."""
     filters = taps.taps(recipe, x.dtype, True, "reference")
-    bands = convolve.convolve(x[:, None], filters, convolve.Span(0, framing.start + framing.span, False), engine, mask)
+    bands = convolve.convolve(x[:, None], filters, convolve.Span(0, framing.start + framing.span, False), engine)
     with modes.full_precision(x):
-        power = functional.pad(bands.real.square() + bands.imag.square(), (-framing.start, 0))
-        return pool(power, framing.hop, framing.win)
+        power = bands.real.square() + bands.imag.square()
+        parts = [stretch(power[:, which], own.start, own.span) for which, own in framing.split(len(filters))]
+        return pool(torch.cat(parts, 1), framing.hop, framing.win)

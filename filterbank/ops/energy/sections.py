@@ -33,3 +33,12 @@ GRAIN = 24  # Every stride divides this, so work that starts at a multiple of it
 READS_PER_WINDOW = 48  # at least
 FAINT = 3e-7  # A component this far down the skirt moves a frame at FLOOR by 0.03 dB at most.
 SLOPE_FAINT = 3e-4  # For the slopes, one of two components that can beat lies at least this far down.
+
+LOUD = 16.0  # Over this peak, the cascade's tail after a sudden silence is not exact enough for the input's gradient.
+FAINTEST = -15.0  # A unit envelope whose peak is under exp of this has all but ended by its first tap.
+
+# A chirp is fitted with complex weights, at frequencies either side of a point this far from the centre to the peak.
+# Its poles have one more to spare and lie closer. These come from a search over chirps to -3 and orders 2.3 to 5.7.
+CHIRP_SHIFT = 0.3
+CHIRP_REACH = 0.04  # in place of REACH, with order / 4 for order / 2
+CHIRP_CROWDING = (1.9, 1.3)  # at chirps of 1 and 4

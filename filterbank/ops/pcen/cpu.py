@@ -77,22 +77,22 @@ def _normalise(
 
 
 @helper
-def across_filters(frames: ndarray, totals: ndarray, row: int, values: ndarray, eps: float, seen: int) -> None:
+def across_filters(frames: Any, count: int, totals: Any, values: ndarray, eps: float, seen: int) -> None:
     """Normalise the few frames of one row of a stream in place. The loop that vectorises is the one over filters."""
-    column = np.empty(frames.shape[1], float32)
-    for t in range(frames.shape[2]):
+    column = np.empty(values.shape[1], float32)
+    for t in range(count):
         for c in range(len(column)):
-            column[c] = frames[row, c, t]
+            column[c] = frames[c * count + t]
         for c in range(len(column)):
             smoothing, alpha, delta, root = values[0, c], values[1, c], values[2, c], values[3, c]
             keep = max(_ONE - smoothing, float32(1e-30))
-            totals[row, c] = total = keep * totals[row, c] + column[c]
+            totals[c] = total = keep * totals[c] + column[c]
             faded = max(float32(seen + t + 1) * _log(keep, keep - _ONE), float32(-80))
             level = eps + total * (keep - _ONE) / _exp(faded)[1]
             ratio = column[c] * _exp(-alpha * _log(level, level - _ONE))[0] / delta
             column[c] = _exp(root * _log(delta, delta - _ONE))[0] * _exp(root * _log(_ONE + ratio, ratio))[1]
         for c in range(len(column)):
-            frames[row, c, t] = column[c]
+            frames[c * count + t] = column[c]
 
 
 @kernel

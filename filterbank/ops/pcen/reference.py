@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ...backends.precision import floored
+
 
 def normalise(
     energy: Tensor, values: Tensor, eps: float, *, carry: Tensor | None, seen: int, frames: int
@@ -21,7 +23,7 @@ def normalise(
     if carry is not None:
         total = total + carry[:, :, None] * torch.exp(log_keep * steps)
     weight = _expm1(log_keep * (steps + seen)) / (keep - 1)
-    gained = energy * (eps + total / weight) ** -alpha
+    gained = energy * floored(total / weight, eps) ** -alpha
     return delta**root * _expm1(root * _log1p(gained / delta)), total[:, :, -1:].sum(2)
 
 

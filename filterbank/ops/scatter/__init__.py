@@ -11,21 +11,24 @@ from . import op, reference
 
 # The engine is a convolution's. Events are scattered under all of them but "masked".
 ENGINES = dict.fromkeys(convolve.ENGINES, Engine(("cpu",)))
+_PIECE = 2**24  # taps to lay out at once, where no gradient needs them all
 
 
-def render(events: Events, taps: Tensor, length: int, engine: str, mask: Tensor | None = None) -> Tensor:
-    """``(B, length)`` audio. "masked" needs its ``mask``."""
+def render(events: Events, taps: Tensor, length: int, engine: str) -> Tensor:
+    """``(B, length)`` audio."""
     if not torch.jit.is_scripting() and not modes.portable():
-        return _eager(events, taps, length, engine, mask)
+        return _eager(events, taps, length, engine)
     return reference.render(events, taps, length)
 
 
-def _eager(events: Events, taps: Tensor, length: int, engine: str, mask: Tensor | None) -> Tensor:
+def _eager(events: Events, taps: Tensor, length: int, engine: str) -> Tensor:
     backend, (filters, width) = choice.choose(ENGINES, engine, op.load, taps), taps.shape
     if engine != "masked":
         if backend != "reference" and not modes.transformed():
             return op.scatter(events.time, events.channel, events.amplitude, taps, length, backend)
+        if not modes.transformed() and not modes.wants_grad(events.amplitude, taps):
+            return reference.render(events, taps, length, _PIECE)
         if 2 * events.time.size(1) * width <= filters * (length + width):  # There the two need about the same memory.
             return reference.render(events, taps, length)
     dense, span = reference.impulses(events, filters, width, length), convolve.Span(width - 1, length, True)
-    return convolve.convolve(dense, taps, span, "masked" if engine == "masked" else "auto", mask)[:, 0]
+    return convolve.convolve(dense, taps, span, "masked" if engine == "masked" else "auto")[:, 0]

@@ -1,6 +1,7 @@
 """Float32 streams on a CPU, in one compiled call a chunk. A chunk is only microseconds of work, so little else runs."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,32 +10,31 @@ from torch import Tensor
 from ...backends.cpu.runtime import array, empty
 from ...backends.cpu.simd import LANES
 from ...core.filters import pack
-from ..convolve.cpu_short import Taps, convolve_rows, room
-from ..energy import Framing, Slopes
+from ..convolve.cpu_short import MOST_SAMPLES, Taps, convolve_rows, room
+from ..energy import Slopes
 from ..energy import cpu as recursion
 from ..energy.cpu.design import Design
 from ..energy.cpu.kernels import STATES
+from ..energy.cpu.windows import windows
 from . import cpu_kernels as kernels
-from .reference import Bands, Frames
+from .reference import Bands, Frames, Gains, Plain
 from .state import Carry
 
 _LONG_FRAMES = 2**13  # Over this many samples in a chunk, threads gain more than carried states do.
-_LONG_BANDS = 512  # And over this many, the FFT gains.
+_LONG_GAINS = 2**21  # Over this many samples x taps, the FFT gains.
 
 
 def _design(plain: Frames) -> Design:
-    return recursion.designed(
-        pack(plain.recipe.filters), Framing(plain.recipe.size, plain.hop, plain.win, 0, 0), Slopes()
-    )
+    return recursion.designed(pack(plain.recipe.filters), plain.framing, Slopes())
 
 
-def supports(chunk: Tensor, plain: Frames | Bands) -> bool:
-    if isinstance(plain, Bands):
-        return chunk.dtype == plain.taps.real.dtype == torch.float32
-    return chunk.dtype == torch.float32 and not len(_design(plain).unfitted)
+def supports(chunk: Tensor, plain: Plain) -> bool:
+    return chunk.dtype == torch.float32 and not (isinstance(plain, Frames) and len(_design(plain).unfitted))
 
 
-def stepper(plain: Frames | Bands) -> "_Frames | _Bands":
+def stepper(plain: Plain) -> "_Frames | _Bands | _Gains":
+    if isinstance(plain, Gains):
+        return _Gains(plain)
     return _Frames(plain) if isinstance(plain, Frames) else _Bands(plain)
 
 
@@ -43,36 +43,45 @@ def _floats(values: Tensor | np.ndarray) -> np.ndarray:
 
 
 class _Frames:
-    """Its shortcut is itself, and each group's states and open frames at the last multiple of ``GRAIN``."""
+    """Its shortcut is itself, and the one array that holds each row's history, PCEN's totals and the groups' states.
+
+    The states and the open frames are those at the last multiple of ``GRAIN``.
+    """
 
     def __init__(self, plain: Frames) -> None:
-        plan, self.plain, self.hop = _design(plain), plain, plain.hop
-        compressor, self.filters = plain.compressor, len(plain.recipe.filters.order)
+        plan, framing, compressor = _design(plain), plain.framing, plain.compressor
+        self.plain, self.filters, self.hop = plain, len(plain.recipe.filters.order), framing.hop
+        self.offset = framing.hop - framing.end
+        reach = framing.win + max(framing.lags, default=0)
+        self.carried = len(plan.members) * (STATES + (reach // framing.hop + 2) * LANES)
+        weights, places, lagged = windows(plan, framing)
         values = np.zeros((0, 0), np.float32) if compressor is None else array(compressor.values)
         self.constants = (
-            *(plan.coefficients, plan.members, plan.strides, array(plain.recipe.filters.amplitude) ** 2),
-            *(recursion.window(plain.win), plain.hop, values, np.float32(compressor.eps if compressor else 0)),
-            max(plan.kinds),
+            *(plan.coefficients, plan.members, plan.strides, array(plain.recipe.filters.amplitude) ** 2, weights),
+            *(places, framing.hop, framing.end, values, np.float32(compressor.eps if compressor else 0)),
+            *(max(plan.kinds), plan.chirped, lagged),
         )
-        self.carried = len(plan.members), STATES + (plain.win // plain.hop + 2) * LANES
 
     def step(self, chunk: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
         samples, (history, seen, smoothed, shortcut) = chunk.numpy(), carry
         if not 0 < samples.size <= _LONG_FRAMES:
             return self.plain.step(chunk, carry)
-        *leading, length = samples.shape
-        rows = samples.size // length
-        if shortcut is not None and shortcut[0] is self:
-            states = shortcut[1]
+        leading, length, memory = samples.shape[:-1], samples.shape[-1], history.shape[-1]
+        if known := shortcut is not None and shortcut[0] is self:
+            old = shortcut[1]
         else:  # The kernel then finds the states from the history.
-            history, states = _floats(history), empty((0, *self.carried))
-            smoothed = np.zeros((rows, self.filters), np.float32) if smoothed is None else _floats(smoothed)
-        count = (seen + length) // self.hop - seen // self.hop
-        out, recent, kept = empty((*leading, self.filters, count)), empty(history.shape), empty((rows, *self.carried))
-        totals = np.array(smoothed)
-        outputs = out.reshape(rows, self.filters, count), recent.reshape(rows, -1), totals, kept
-        kernels.frames(*outputs, samples.ravel(), history.ravel(), states, seen, *self.constants)
-        return torch.from_numpy(out), Carry(recent, seen + length, totals, (self, kept))
+            old = empty((*leading, memory + self.filters + self.carried))
+            old[..., :memory] = _floats(history)
+            old[..., memory : memory + self.filters] = (
+                0 if smoothed is None else _floats(smoothed).reshape(*leading, -1)
+            )
+        done = max((seen + self.offset) // self.hop, 0)
+        count = max((seen + length + self.offset) // self.hop, 0) - done
+        out, new = empty((*leading, self.filters, count)), empty(old.shape)
+        arguments = out.ravel(), new.ravel(), old.ravel(), samples.ravel(), length, memory, count, known, seen, done
+        kernels.frames(*arguments, *self.constants)
+        totals = new[..., memory : memory + self.filters]
+        return torch.from_numpy(out), Carry(new[..., :memory], seen + length, totals, (self, new))
 
 
 class _Bands:
@@ -91,7 +100,7 @@ class _Bands:
         samples, memory = chunk.numpy(), carry.history.shape[-1]
         leading, length = samples.shape[: -2 if self.summed else -1], samples.shape[-1]
         rows, inputs = math.prod(leading), self.filters if self.summed else 1
-        if not 0 < rows * length <= _LONG_BANDS:
+        if not 0 < rows * length <= MOST_SAMPLES:
             return self.plain.step(chunk, carry)
         buffer, filled, start = carry.shortcut or (None, [], 0)
         if buffer is None or filled != [start] or start + length > buffer.shape[-1]:
@@ -108,3 +117,29 @@ class _Bands:
         return torch.from_numpy(out.reshape(shape)), Carry(
             buffer[..., stop - memory : stop], 0, None, (buffer, filled, stop)
         )
+
+
+class _Gains:
+    """Direct convolution with the one filter that each frame's gains make."""
+
+    def __init__(self, plain: Gains) -> None:
+        self.plain, self.hop, self.bands = plain, plain.hop, array(plain.bands)
+
+    def step(self, chunk: Tensor, carry: Carry, gains: Tensor) -> tuple[Tensor, Carry]:
+        samples, hop, (seen, given) = chunk.numpy(), self.hop, carry.seen or (0, 0)
+        if not given or not 0 < samples.size * self.bands.shape[1] <= _LONG_GAINS:
+            return self.plain.step(chunk, carry, gains)
+        history: Any = carry.history
+        held: Any = carry.smoothed
+        if not carry.shortcut:
+            history, held = _floats(history), _floats(held)
+        joined, frames = np.concatenate((history, samples), -1), np.concatenate((held, gains.numpy()), -1)
+        *leading, length = samples.shape
+        counts, rows = (seen + length, given + frames.shape[-1] - 2), samples.size // length
+        done = min(seen, given * hop)
+        out = empty((rows, min(counts[0], counts[1] * hop) - done))
+        audio, used = joined.reshape(rows, -1), np.ascontiguousarray(frames).reshape(rows, len(self.bands), -1)
+        kernels.equalize(
+            out, np.ascontiguousarray(audio), used, self.bands, hop, done - seen + hop, done - (given - 1) * hop
+        )
+        return torch.from_numpy(out.reshape(*leading, -1)), Carry(joined[..., length:], counts, frames[..., -2:], True)

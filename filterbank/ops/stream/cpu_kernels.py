@@ -1,10 +1,11 @@
-"""A cochleagram's chunk, from samples to PCEN."""
+"""A cochleagram's chunk, from samples to PCEN; and an equalizer's."""
 
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
+from ...backends.cpu.rows import add_scaled, dot
 from ...backends.cpu.runtime import inline, kernel
 from ...backends.cpu.simd import FLUSH, LANES, LINE, load, on_a_line, pointer, set_flush, store
 from ..energy.cpu.design import CHUNK, ROWS
@@ -21,63 +22,82 @@ def _copy(target: Any, source: Any, floats: int) -> None:
 
 @kernel
 def frames(
-    out: ndarray, history: ndarray, smoothed: ndarray, carried: ndarray, chunk: ndarray, old_history: ndarray,
-    old_carried: ndarray, seen: int, coefficients: ndarray, members: ndarray, strides: ndarray, factors: ndarray,
-    window: ndarray, hop: int, values: ndarray, eps: float, sections: Any,
+    out: ndarray, new: ndarray, old: ndarray, chunk: ndarray, length: int, memory: int, count: int, known: bool,
+    seen: int, done: int, coefficients: ndarray, members: ndarray, strides: ndarray, factors: ndarray, window: ndarray,
+    places: ndarray, hop: int, first_end: int, values: ndarray, eps: float, sections: Any, chirped: Any, lagged: Any,
 ) -> None:  # fmt: skip
-    """Fill the first four; ``smoothed`` comes with its old values. ``old_carried`` and ``values`` may be empty.
+    """Fill ``out`` with ``count`` frames after the ``done`` so far, and ``new`` with what follows from ``old``.
 
-    ``chunk`` and ``old_history`` are flat. The states are kept at the last multiple of ``GRAIN``, and the few
-    samples after it are filtered again next time.
+    The first four are flat. A row of ``old`` is ``memory`` samples, a total per filter, and the groups' states, which
+    are found from the samples unless ``known``. They are kept at the last multiple of ``GRAIN``, and the few samples
+    after it are filtered again next time. ``values`` is empty without PCEN.
     """
-    length, memory, count, win = len(chunk) // len(out), history.shape[1], out.shape[2], len(window)
+    rows, filters = len(chunk) // length, len(factors)
+    width = len(old) // rows
+    carried = (width - memory - filters) // len(members)
     # Sample 0 of `signal` is at a multiple of CHUNK in the stream, where the oscillators start over.
-    resumed = seen // GRAIN * GRAIN if len(old_carried) else max(seen - memory, 0) // GRAIN * GRAIN
+    resumed = seen // GRAIN * GRAIN if known else max(seen - memory, 0) // GRAIN * GRAIN
     origin = resumed // CHUNK * CHUNK
     before, kept = seen - origin, (seen + length) // GRAIN * GRAIN - origin
-    end, open_frames = (seen // hop + 1) * hop - origin, (carried.shape[2] - STATES) // LANES
+    end, open_frames = first_end + done * hop - origin, (carried - STATES) // LANES
     scratch = np.empty(LINE + STATES + (count + open_frames) * LANES + SWEEP_ROOM + before + length, np.float32)
     states = on_a_line(pointer(scratch, 0))
     sums = pointer(states, STATES)
     room = pointer(sums, (count + open_frames) * LANES)
     signal = pointer(room, SWEEP_ROOM)
     flush = set_flush(FLUSH)
-    for row in range(len(out)):
-        old, new, fresh = (
-            pointer(old_history, row * memory),
-            pointer(history, row * memory),
-            pointer(chunk, row * length),
-        )
+    for row in range(rows):
+        past, future, fresh = pointer(old, row * width), pointer(new, row * width), pointer(chunk, row * length)
+        target, later = pointer(out, row * filters * count), pointer(past, length)
         for t in range(before):
-            signal[t] = old[memory - before + t] if before - t <= memory else 0.0
+            signal[t] = past[memory - before + t] if before - t <= memory else 0.0
         for t in range(length):
             signal[before + t] = fresh[t]
         for t in range(memory - length):
-            new[t] = old[t + length]
+            future[t] = later[t]
         for t in range(max(memory - length, 0), memory):
-            new[t] = fresh[t + length - memory]
+            future[t] = fresh[t + length - memory]
+        for c in range(memory, memory + filters):
+            future[c] = past[c]
         for group in range(len(members)):
-            place = (row * len(members) + group) * carried.shape[2]
+            place = memory + filters + group * carried
             clear(states, STATES // LANES + count + open_frames)
-            if len(old_carried):
-                _copy(states, pointer(old_carried, place), carried.shape[2])
-            begin, stop = resumed - origin, kept
-            for tail in range(2 if end + (count - 1) * hop > kept else 1):
+            if known:
+                _copy(states, pointer(past, place), carried)
+            begin, stop, closing = resumed - origin, kept, end - places[group, 2]
+            for tail in range(2 if count > 0 and closing + (count - 1) * hop > kept else 1):
                 if begin < stop:
                     sweep(
                         states, sums, room, pointer(coefficients, group * ROWS * LANES), pointer(strides, 2 * group),
-                        signal, before + length, begin, stop, pointer(window, 0), win, hop, end,
-                        count if tail else count + open_frames, sections, (), (),
+                        signal, before + length, begin, stop, pointer(window, places[group, 0]), places[group, 1], hop,
+                        closing, count if tail else count + open_frames, sections, (), (), chirped, lagged,
                     )  # fmt: skip
                 if not tail:
-                    _copy(pointer(carried, place), states, STATES)
-                    _copy(pointer(carried, place + STATES), pointer(sums, count * LANES), open_frames * LANES)
+                    _copy(pointer(future, place), states, STATES)
+                    _copy(pointer(future, place + STATES), pointer(sums, count * LANES), open_frames * LANES)
                 begin, stop = kept, kept + GRAIN
             for lane in range(LANES):
                 c = members[group, lane]
                 for frame in range(count if c >= 0 else 0):
-                    out[row, c, frame] = factors[c] * sums[frame * LANES + lane]
+                    target[c * count + frame] = factors[c] * sums[frame * LANES + lane]
         if len(values):
-            across_filters(out, smoothed, row, values, eps, seen // hop)
+            across_filters(target, count, pointer(future, memory), values, eps, done)
     set_flush(flush)
     scratch[0] = 0  # Numba frees an array after its last use, and does not count the pointers into it.
+
+
+@kernel
+def equalize(out: ndarray, x: ndarray, gains: ndarray, bands: ndarray, hop: int, start: int, place: int) -> None:
+    """The first output is ``place`` samples after frame 0 of ``gains``, and sees ``x`` from ``start`` on."""
+    width, count = bands.shape[1], out.shape[1]
+    filters = np.empty((2, width), np.float32)
+    for row in range(len(out) if count else 0):
+        for frame in range(place // hop, (place + count - 1) // hop + 2):
+            newer, older = filters[frame % 2], filters[1 - frame % 2]
+            newer[:] = 0
+            for c in range(len(bands)):
+                add_scaled(newer, gains[row, c, frame], bands[c])
+            begin = (frame - 1) * hop - place
+            for t in range(max(begin, 0), min(begin + hop, count)):
+                seen, share = x[row, start + t : start + t + width], np.float32((t - begin + 1) / hop)
+                out[row, t] = (1 - share) * dot(older, seen) + share * dot(newer, seen)  # The bands are symmetric.

@@ -11,14 +11,14 @@ class Carry(NamedTuple):
 
     Attributes:
         history: The last input samples, from which any back end can carry on, even with another bank.
-        seen: Samples so far.
-        smoothed: PCEN's running totals.
+        seen: Samples so far; for an equalizer, samples and frames.
+        smoothed: PCEN's running totals; for an equalizer, its last gains.
         shortcut: What a back end kept so as not to filter the history again, if it did. Only beside one may the
             others be NumPy arrays, which are quicker to make.
     """
 
     history: Tensor | ndarray
-    seen: int
+    seen: Any
     smoothed: Tensor | ndarray | None
     shortcut: Any
 

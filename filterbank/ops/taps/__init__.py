@@ -1,5 +1,7 @@
 """A recipe's taps, and its norms."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -32,6 +34,9 @@ def normalised(recipe: Recipe, engine: str) -> Recipe:
         return recipe
     if (backend := _choose(recipe, engine)) == "reference":
         log_norm = reference.log_norm(recipe)
+    elif recipe.norm == "analytic":  # The envelope's sum is its own response at 0 Hz.
+        still = recipe.filters._replace(omega=0 * recipe.filters.omega, phase=0 * recipe.filters.phase)
+        log_norm = op.log_norm(pack(still), recipe.size, "peak", backend)[0] - math.log(2)
     else:
         log_norm = op.log_norm(pack(recipe.filters), recipe.size, recipe.norm, backend)[0]
     amplitude = recipe.filters.amplitude * (-log_norm).exp()

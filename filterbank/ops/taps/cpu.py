@@ -138,7 +138,7 @@ def fields(packed: ndarray) -> Any:
 
 
 def supports(x: Tensor, recipe: Recipe) -> bool:
-    return x.dtype == torch.float64
+    return x.dtype == torch.float64 and recipe.filters.chirp is None
 
 
 def log_norm(packed: Tensor, size: int, norm: str) -> tuple[Tensor, Tensor]:

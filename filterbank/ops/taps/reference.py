@@ -3,14 +3,25 @@
 import torch
 from torch import Tensor
 
+from ...backends.precision import floored
 from ...core import gammatone
 from ...core.filters import Recipe
 
 
-def _norm(real: Tensor, cos: Tensor, sin: Tensor, norm: str) -> Tensor:
-    if norm == "energy":
-        return torch.sqrt((real * real).sum(1) + 1e-36)
-    return torch.sqrt((real * cos).sum(1) ** 2 + (real * sin).sum(1) ** 2 + 1e-36)
+def _norm(recipe: Recipe, curve: Tensor, angle: Tensor, n: Tensor) -> Tensor:
+    filters = recipe.filters
+    if recipe.norm == "analytic" and filters.chirp is None:
+        return curve.sum(1) / 2
+    probe = gammatone.peak_omega(filters)[:, None] * n
+    if recipe.norm == "analytic":
+        weights, probe = curve / 2, angle - probe
+    else:
+        weights = curve * torch.cos(angle)
+    if recipe.norm == "energy":
+        return torch.sqrt(floored((weights * weights).sum(1), 1e-36))
+    return torch.sqrt(
+        floored((weights * torch.cos(probe)).sum(1) ** 2 + (weights * torch.sin(probe)).sum(1) ** 2, 1e-36)
+    )
 
 
 def log_norm(recipe: Recipe) -> Tensor:
@@ -18,9 +29,7 @@ def log_norm(recipe: Recipe) -> Tensor:
     filters = recipe.filters
     n = gammatone.sample_numbers(recipe.size, filters.order)
     curve, peak = gammatone.envelope(filters.order, filters.decay, n)
-    angle = gammatone.angle(filters, n)
-    cos = torch.cos(angle)
-    return peak + torch.log(_norm(curve * cos, cos, torch.sin(angle), recipe.norm))
+    return peak + torch.log(_norm(recipe, curve, gammatone.angle(filters, n), n))
 
 
 def parts(recipe: Recipe, analytic: bool) -> Tensor:
@@ -29,13 +38,9 @@ def parts(recipe: Recipe, analytic: bool) -> Tensor:
     n = gammatone.sample_numbers(recipe.size, filters.order)
     curve, peak = gammatone.envelope(filters.order, filters.decay, n)
     angle = gammatone.angle(filters, n)
-    cos = torch.cos(angle)
-    sin = torch.sin(angle) if analytic or recipe.norm == "peak" else cos
-    real = curve * cos
     if recipe.norm == "none":
         scale = filters.amplitude * torch.exp(peak)
     else:
-        scale = filters.amplitude / _norm(real, cos, sin, recipe.norm)
-    if analytic:
-        return torch.stack([scale[:, None] * real, scale[:, None] * curve * sin])
-    return (scale[:, None] * real)[None]
+        scale = filters.amplitude / _norm(recipe, curve, angle, n)
+    real = scale[:, None] * (curve * torch.cos(angle))
+    return torch.stack([real, scale[:, None] * curve * torch.sin(angle)]) if analytic else real[None]

@@ -1,29 +1,23 @@
 """The recursion on a CPU, in float32: the work is cut into tasks here, and run by the compiled kernels."""
 
-import functools
 from typing import Any
 
 import numpy as np
 import torch
-from numpy import ndarray
 from torch import Tensor
 
 from ....backends.cpu.runtime import array, empty, run, thread_count
 from ....core.filters import Recipe
 from ...taps.cpu import fields
 from .. import fft
-from ..framing import Framing, Slopes
-from ..framing import window as hann
-from . import kernels
+from ..framing import Framing, Slopes, steep
+from ..sections import LOUD
+from . import gradient, kernels
 from .design import CHUNK, Design, design
+from .windows import windows
 
 _STRETCH = 2**15  # samples, unless the filters ring for so long that starting early would cost over a tenth
 _MAX_FRAMES = 2**12
-
-
-@functools.lru_cache(8)
-def window(win: int) -> ndarray:
-    return hann(win, torch.empty(0, dtype=torch.float64, device="cpu")).numpy().astype(np.float32)
 
 
 def _stretch(length: int, most: int, others: int, step: int) -> int:
@@ -36,8 +30,10 @@ def _stretch(length: int, most: int, others: int, step: int) -> int:
 
 def designed(packed: Tensor, framing: Framing, slopes: Slopes) -> Design:
     filters = fields(array(packed))
-    shape = b"".join(row.tobytes() for row in (filters.order, filters.decay, filters.omega))
-    return design(shape, framing.size, framing.win, any(slopes))
+    shape = b"".join(
+        row.tobytes() for row in (filters.order, filters.decay, filters.omega, filters.chirp) if row is not None
+    )
+    return design(shape, len(filters.order), framing.size, framing.win, slopes.order or slopes.shape)
 
 
 def _run(kernel: Any, plan: Design, tasks: int, room: int, **arguments: Any) -> None:
@@ -53,8 +49,19 @@ def _run(kernel: Any, plan: Design, tasks: int, room: int, **arguments: Any) -> 
     run(work, range(min(thread_count(), tasks)))
 
 
-def _shared(x: Tensor, framing: Framing) -> dict[str, Any]:
-    return {"x": array(x), "window": window(framing.win), "hop": framing.hop, "end": framing.end}
+def _shared(x: Tensor, plan: Design, framing: Framing) -> dict[str, Any]:
+    weights, places, lagged = windows(plan, framing)
+    pooling = {"window": weights, "places": places, "lagged": lagged, "hop": framing.hop, "end": framing.end}
+    return {"x": array(x), "chirped": plan.chirped, **pooling}
+
+
+def _unfitted(plan: Design, packed: Tensor, framing: Framing) -> tuple[Tensor, Framing]:
+    lags = [framing.lags[c] for c in plan.unfitted] if framing.lags else []
+    return packed[:, torch.from_numpy(plan.unfitted)], framing._replace(lags=lags)
+
+
+def _too_steep(x: Tensor, slopes: Slopes) -> bool:
+    return slopes.audio and max(array(x).max(), -array(x).min()) > LOUD and bool(steep(x, LOUD))
 
 
 def supports(x: Tensor, recipe: Recipe, framing: Framing) -> bool:
@@ -62,34 +69,40 @@ def supports(x: Tensor, recipe: Recipe, framing: Framing) -> bool:
 
 
 def energy(x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> tuple[Tensor, Tensor]:
+    if _too_steep(x, slopes):
+        return fft.energy(x, packed, framing, slopes)
     plan, filters = designed(packed, framing, slopes), fields(array(packed))
     square = filters.amplitude**2
     factors = square[None]
-    if any(slopes):
-        by_shape = 2 * square * filters.order / filters.decay
-        factors = np.array([square, *[2 * square] * slopes.order, *[by_shape] * (2 * slopes.shape)])
+    if slopes.order or slopes.shape:
+        by_order = [2 * square, *[-2 * square] * len(plan.chirped)]
+        by_shape = [2 * square * filters.order / filters.decay] * 2
+        factors = np.array([square, *by_order * slopes.order, *by_shape * slopes.shape])
     out = empty((len(x), len(square), framing.count))
-    planes = empty((slopes.planes, *out.shape))
+    planes = empty((len(factors) - 1, *out.shape))
     most = min(-(-max(_STRETCH, 10 * max(plan.memory.tolist(), default=0)) // framing.hop), _MAX_FRAMES)
     stretch = _stretch(framing.count, most, len(x) * len(plan.members), 1)
     own = {"out": out, "slopes": planes, "factors": factors, "stretch": stretch}
     flags = {"by_order": (0,) * slopes.order, "by_shape": (0,) * slopes.shape}
     tasks, room = len(x) * len(plan.members) * -(-framing.count // stretch), kernels.energy_room(stretch, len(factors))
-    _run(kernels.energy, plan, tasks, room, **_shared(x, framing), **own, **flags)
+    _run(kernels.energy, plan, tasks, room, **_shared(x, plan, framing), **own, **flags)
     if len(plan.unfitted):
-        found = fft.energy(x, packed[:, torch.from_numpy(plan.unfitted)], framing, slopes)
+        found = fft.energy(x, *_unfitted(plan, packed, framing), slopes)
         out[:, plan.unfitted], planes[:, :, plan.unfitted] = map(array, found)
     return torch.from_numpy(out), torch.from_numpy(planes)
 
 
 def input_gradient(grad: Tensor, x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> Tensor:
+    if _too_steep(x, slopes):
+        return fft.input_gradient(grad, x, packed, framing, slopes)
     plan, factors = designed(packed, framing, slopes), 2 * fields(array(packed)).amplitude ** 2
     out, longest = x.new_zeros(x.shape), max(plan.memory.tolist(), default=0)
     stretch = _stretch(x.size(1), max(_STRETCH // 4, 4 * longest), len(x), CHUNK)
     own = {"out": out.numpy(), "grad": array(grad), "factors": factors, "stretch": stretch}
-    tasks, room = len(x) * -(-x.size(1) // stretch), kernels.gradient_room(stretch, longest)
-    _run(kernels.input_gradient, plan, tasks, room, **_shared(x, framing), **own)
+    tasks, room = len(x) * -(-x.size(1) // stretch), gradient.room(stretch, longest)
+    _run(gradient.input_gradient, plan, tasks, room, **_shared(x, plan, framing), **own)
     if len(plan.unfitted):
-        which = torch.from_numpy(plan.unfitted)
-        out += fft.input_gradient(grad[:, which], x, packed[:, which], framing, slopes)
+        out += fft.input_gradient(
+            grad[:, torch.from_numpy(plan.unfitted)], x, *_unfitted(plan, packed, framing), slopes
+        )
     return out

@@ -2,12 +2,13 @@
 
 Section ``k`` holds ``s[k] = pole[k] * s[k] + s[k - 1]``, fed by the previous sample's state of the one before it. The
 envelope and its two slopes are weighted sums of the states. The weights are least-squares fits to the frequency
-responses of the actual taps, so a kernel that cuts its filter short shows up as a poor fit.
+responses of the actual taps, so a kernel that cuts its filter short shows up as a poor fit. A chirp makes the
+envelope complex, and so the weights.
 """
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -16,10 +17,14 @@ from ....backends.cpu.runtime import helper, kernel, run, shares
 from ....backends.cpu.simd import LANES, aligned
 from ...taps.cpu import envelope, logs
 from ..sections import (
+    CHIRP_CROWDING,
+    CHIRP_REACH,
+    CHIRP_SHIFT,
     CROWDING,
     CROWDING_PER_ORDER,
     DEPTH,
     FAINT,
+    FAINTEST,
     FASTEST,
     FLOOR,
     GRAIN,
@@ -40,13 +45,15 @@ from ..sections import (
 )
 
 COUNTS = (4, 8, 10, 12, 16, 20)  # Sections to try. Four must be exact, as they are for whole orders up to 4.
+CHIRP_COUNTS = (10, 12, 14, 16, 20)
 MOST = COUNTS[-1]
 CHUNK = 4 * GRAIN  # samples per turn of the oscillator
 
 # A group's coefficients are rows of one value per lane.
 POLES = 0
 WEIGHTS = POLES + MOST  # three sets of MOST: the envelope, its slope in the order, and its slope in the decay
-TURN = WEIGHTS + 3 * MOST  # cos and sin of omega * CHUNK
+IMAGINARY = 3 * MOST  # from a weight to its imaginary part, which only a chirp has
+TURN = WEIGHTS + 6 * MOST  # cos and sin of omega * CHUNK
 SCALE = TURN + 2  # the factor on the input, and its inverse
 WAVE = SCALE + 2  # scale * exp(-i omega j) for each j in a chunk, as pairs of rows
 ROWS = WAVE + 2 * CHUNK
@@ -61,12 +68,13 @@ class Design(NamedTuple):
     memory: ndarray  # (groups,) samples until the longest envelope has ended
     strides: ndarray  # (groups, 2) samples between read-outs: of the values, and of the slopes
     unfitted: ndarray
+    chirped: tuple[int, ...]  # not empty if the weights are complex
 
 
 @helper
 def _responses(out: ndarray, z: ndarray, env: ndarray, log_n: ndarray, end: int, rate: float) -> None:
     """The transforms of the envelope and of its two slopes at each ``z``, by Clenshaw's recurrence."""
-    twice, newer, older = 2 * z.real, np.zeros((3, POINTS)), np.zeros((3, POINTS))
+    twice, newer, older = 2 * z[:POINTS].real, np.zeros((3, POINTS)), np.zeros((3, POINTS))
     padded = (end + 3) // 4 * 4
     series, log_rate = np.zeros((3, padded)), math.log(rate)
     for k in range(end):
@@ -87,45 +95,75 @@ def _responses(out: ndarray, z: ndarray, env: ndarray, log_n: ndarray, end: int,
 
 
 @helper
-def _place_poles(poles: ndarray, order: float, decay: float) -> None:
+def _chirp_responses(
+    out: ndarray, z: ndarray, env: ndarray, log_n: ndarray, end: int, rate: float, chirp: float
+) -> None:
+    """The same for the complex envelope, at each ``z`` and then at its conjugate."""
+    real, imag, parts = np.empty(end), np.empty(end), np.empty((2, 3, POINTS), np.complex128)
+    for k in range(end):
+        angle = chirp * (log_n[k] - CHIRP_SHIFT * rate * (k + 1))
+        real[k], imag[k] = env[k] * math.cos(angle), env[k] * math.sin(angle)
+    _responses(parts[0], z, real, log_n, end, rate)
+    _responses(parts[1], z, imag, log_n, end, rate)
+    for row in range(3):
+        for p in range(POINTS):
+            out[row, p] = parts[0, row, p] + 1j * parts[1, row, p]
+            out[row, POINTS + p] = parts[0, row, p].conjugate() + 1j * parts[1, row, p].conjugate()
+
+
+@helper
+def _place_poles(poles: ndarray, order: float, decay: float, chirp: float) -> None:
     """Fastest first: in that order the weights hardly cancel. Each is rounded to float32 ahead of the fit."""
     count = len(poles)
-    spare = 0 if count == COUNTS[0] else max(count - int(order + 1e-3) - 1, 2)
-    reach = min(REACH * spare * spare * min(order / 2, 1.0), MAX_REACH)
+    if abs(chirp) > 0.1:
+        spare, (mild, strong) = max(count - int(order + 1e-3), 2), CHIRP_CROWDING
+        reach = min(CHIRP_REACH * spare * spare * min(order / 4, 1.0), 2 * MAX_REACH)
+        crowding = mild + (strong - mild) * min(max((abs(chirp) - 1) / 3, 0.0), 1.0)
+    else:
+        spare = 0 if count == COUNTS[0] else max(count - int(order + 1e-3) - 1, 2)
+        reach = min(REACH * spare * spare * min(order / 2, 1.0), MAX_REACH)
+        crowding = min(CROWDING + CROWDING_PER_ORDER * order, MAX_CROWDING)
     top = min(reach * FLOOR ** (-1 / order), max(FASTEST / decay, 1.0))
-    crowding = min(CROWDING + CROWDING_PER_ORDER * order, MAX_CROWDING)
     for k in range(count):
         faster = (1 + top) ** (((spare - k) / spare) ** crowding) if k < spare else 1.0
         poles[k] = np.float32(math.exp(-decay * faster))
 
 
 @helper
-def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray) -> tuple[float, float]:
-    """Least squares in relative error, by modified Gram-Schmidt. Returns the envelope's and the slopes' worst error."""
-    count = len(poles)
-    columns = np.empty((count + 3, POINTS), np.complex128)
-    for p in range(POINTS):
-        emphasis = 1 / (abs(targets[0, p]) + FLOOR * abs(targets[0, 0])) + IN_BAND / abs(targets[0, 0])
+def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray, chirped: Any) -> tuple[float, float]:
+    """Least squares in relative error, by modified Gram-Schmidt. Returns the envelope's and the slopes' worst error.
+
+    If ``chirped``, each section has two weights in a row: the real part and the imaginary.
+    """
+    parts = 1 + len(chirped)
+    count, points, top = parts * len(poles), parts * POINTS, 0.0
+    for p in range(points):
+        top = max(top, targets[0, p].real ** 2 + targets[0, p].imag ** 2)
+    columns, top = np.empty((count + 3, points), np.complex128), math.sqrt(top)
+    for p in range(points):
+        emphasis = 1 / (abs(targets[0, p]) + FLOOR * top) + IN_BAND / top
         response = emphasis * z[p].conjugate()
-        for k in range(count):
+        for k in range(len(poles)):
             below = 1 - poles[k] * z[p]
             response *= z[p] * below.conjugate() * (1 / (below.real**2 + below.imag**2))
-            columns[k, p] = response
+            columns[parts * k, p] = response
+            if len(chirped):
+                columns[parts * k + 1, p] = 1j * response
         for row in range(3):
             columns[count + row, p] = emphasis * targets[row, p]
     flat = columns.view(np.float64)
-    q, r, unit = flat.copy(), np.zeros((count, count + 3)), np.empty(2 * POINTS)
+    q, r, unit = flat.copy(), np.zeros((count, count + 3)), np.empty(2 * points)
     for k in range(count):
         size = 1e-300
-        for p in range(2 * POINTS):
+        for p in range(2 * points):
             unit[p] = q[k, p]
             size += unit[p] * unit[p]
         for later in range(k + 1, count + 3):
             share = 0.0
-            for p in range(2 * POINTS):
+            for p in range(2 * points):
                 share += unit[p] * q[later, p]
             r[k, later] = share = share / size
-            for p in range(2 * POINTS):
+            for p in range(2 * points):
                 q[later, p] -= share * unit[p]
     errors = np.zeros(3)
     for row in range(3):
@@ -133,12 +171,12 @@ def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray) -> tu
             weights[row, k] = r[k, count + row]
             for later in range(k + 1, count):
                 weights[row, k] -= r[k, later] * weights[row, later]
-        left, terms = flat[count + row], np.zeros(2 * POINTS)
+        left, terms = flat[count + row], np.zeros(2 * points)
         for k in range(count):
-            for p in range(2 * POINTS):
+            for p in range(2 * points):
                 left[p] -= weights[row, k] * flat[k, p]
                 terms[p] += abs(weights[row, k] * flat[k, p])
-        for p in range(0, 2 * POINTS, 2):
+        for p in range(0, 2 * points, 2):
             error = math.sqrt(left[p] ** 2 + left[p + 1] ** 2) + ROUNDING * (terms[p] + terms[p + 1])
             errors[row] = max(errors[row], error) if error < np.inf else np.inf
     return errors[0], max(errors[1], errors[2])
@@ -147,28 +185,37 @@ def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray) -> tu
 @kernel
 def _fit(
     out: ndarray, counts: ndarray, memory: ndarray, shape: ndarray, log_n: ndarray, win: int, slopes: bool,
-    first: int, step: int,
+    first: int, step: int, chirped: Any,
 ) -> None:  # fmt: skip
     """Fill a row of ``out`` for each filter, with the fewest sections that pass. Its count stays 0 if none do."""
-    env, z, targets = np.empty(len(log_n)), np.ones(POINTS, np.complex128), np.empty((3, POINTS), np.complex128)
-    poles, weights = np.empty(MOST), np.empty((3, MOST))
+    env, z, targets = np.empty(len(log_n)), np.ones(2 * POINTS, np.complex128), np.empty((3, 2 * POINTS), np.complex128)
+    poles, weights, parts = np.empty(MOST), np.empty((3, 2 * MOST)), 1 + len(chirped)
     for c in range(first, len(out), step):
-        order, decay, omega = shape[0, c], shape[1, c], shape[2, c]
+        order, decay, chirp = shape[0, c], shape[1, c], shape[3, c] if len(chirped) else 0.0
+        omega = shape[2, c] + CHIRP_SHIFT * chirp * decay / order
         memory[c], peak = envelope(env, order, decay, log_n, DEPTH)
-        if not math.isfinite(peak + omega):
+        if not math.isfinite(peak + omega) or peak < FAINTEST:
             continue
         angle = min(0.25 * decay / math.sqrt(order), 0.05)
         ratio = (math.pi / angle) ** (1 / (POINTS - 2))
         for p in range(1, POINTS):
             z[p], angle = complex(math.cos(angle), -math.sin(angle)), angle * ratio
-        _responses(targets, z, env, log_n, memory[c], decay / order)
+            z[POINTS + p] = z[p].conjugate()
+        if len(chirped):
+            _chirp_responses(targets, z, env, log_n, memory[c], decay / order, chirp)
+        else:
+            _responses(targets, z, env, log_n, memory[c], decay / order)
         share = min(max((win * decay / WIDE_WINDOW) ** 2 / order, MIN_SHARE), 1.0)
-        for count in COUNTS:
-            exact = count == COUNTS[0]
-            if count < order - 1e-3 or (exact and (slopes or abs(order - round(order)) > 1e-5)):
+        for attempt in range(len(CHIRP_COUNTS) if len(chirped) else len(COUNTS)):
+            count = CHIRP_COUNTS[attempt] if len(chirped) else COUNTS[attempt]
+            exact, hopeless = (
+                count == COUNTS[0],
+                count < order - 1e-3 or (len(chirped) > 0 and count < 7 + 2 * abs(chirp)),
+            )
+            if hopeless or (exact and (slopes or abs(order - round(order)) > 1e-5)):
                 continue
-            _place_poles(poles[:count], order, decay)
-            error, slope_error = _solve(weights, poles[:count], z, targets)
+            _place_poles(poles[:count], order, decay, chirp)
+            error, slope_error = _solve(weights, poles[:count], z, targets, chirped)
             log_gain = 0.0
             for k in range(count):
                 log_gain -= math.log(1 - poles[k])
@@ -180,7 +227,9 @@ def _fit(
             for k in range(count):
                 row[POLES + k] = poles[k]
                 for which in range(3):
-                    row[WEIGHTS + which * MOST + k] = weights[which, k] * math.exp(peak) / scale
+                    for part in range(parts):
+                        weight = weights[which, parts * k + part] * math.exp(peak) / scale
+                        row[WEIGHTS + part * IMAGINARY + which * MOST + k] = weight
             row[TURN], row[TURN + 1] = math.cos(omega * CHUNK), math.sin(omega * CHUNK)
             row[SCALE], row[SCALE + 1] = scale, 1 / scale
             wave, turn = complex(scale), complex(math.cos(omega), -math.sin(omega))
@@ -189,11 +238,13 @@ def _fit(
             break
 
 
-def _widest_strides(order: ndarray, decay: ndarray, win: int) -> ndarray:
+def _widest_strides(order: ndarray, decay: ndarray, win: int, chirp: ndarray | float = 0.0) -> ndarray:
     """``(C, 2)`` real upper bounds, for the values and for the slopes."""
+    tilt = np.abs(chirp) / order  # A chirp lifts one skirt, beside the peak, by up to:
+    lift = (1 + tilt**2) ** (order / 2) * np.exp(np.abs(chirp) * (np.pi / 2 - np.arctan(tilt)))
 
     def reach(level: float) -> ndarray:  # How far from the centre the response has fallen to `level`, in radians.
-        return decay * np.sqrt(level ** (-2 / order) - 1)
+        return decay * np.sqrt((level / lift) ** (-2 / order) - 1)
 
     # Around the circle of frequencies both skirts add up, so each may bring half of what is allowed.
     beats = np.stack([reach(FLOOR) + reach(FAINT / 2), 2 * reach(SLOPE_FAINT)], 1)
@@ -207,16 +258,19 @@ def _whole_strides(for_values: float, for_slopes: float) -> tuple[int, int]:
 
 
 @functools.lru_cache(maxsize=8)
-def design(shape: bytes, size: int, win: int, slopes: bool) -> Design:
-    """The design for float64 rows of order, decay and omega. A frozen bank, a stream and backward all reuse it."""
-    rows = np.frombuffer(shape).reshape(3, -1)
-    filters, log_n = rows.shape[1], logs(size)
+def design(shape: bytes, filters: int, size: int, win: int, slopes: bool) -> Design:
+    """The design for float64 rows of order, decay, omega and any chirp. A frozen bank and backward reuse it."""
+    rows = np.frombuffer(shape).reshape(-1, filters)
+    log_n, chirped = logs(size), (0,) * (len(rows) - 3)
     found = np.zeros((filters + 1, ROWS), np.float32)  # The last row, all zeros, fills the empty lanes.
     counts, memory = np.zeros(filters + 1, np.int64), np.zeros(filters + 1, np.int64)
     threads = len(shares(filters))
-    run(lambda first: _fit(found[:-1], counts, memory, rows, log_n, win, slopes, first, threads), range(threads))
+    run(
+        lambda first: _fit(found[:-1], counts, memory, rows, log_n, win, slopes, first, threads, chirped),
+        range(threads),
+    )
     # Like goes with like. A filter among longer cascades has zero weights on the sections that it does not need.
-    widest = np.concatenate([_widest_strides(rows[0], rows[1], win), [[np.inf, np.inf]]])
+    widest = np.concatenate([_widest_strides(rows[0], rows[1], win, *rows[3:]), [[np.inf, np.inf]]])
     ranked = np.lexsort((memory[:-1], widest[:-1, 1], widest[:-1, 0].clip(min=1) // 1, counts[:-1]))[::-1]
     fitted = ranked[counts[ranked] > 0]
     members = np.concatenate([fitted, np.full(-len(fitted) % LANES, -1)]).reshape(-1, LANES)
@@ -232,4 +286,5 @@ def design(shape: bytes, size: int, win: int, slopes: bool) -> Design:
         memory=memory[members].max(1),
         strides=np.array([_whole_strides(*pair) for pair in widest[members].min(1).tolist()], np.int64).reshape(-1, 2),
         unfitted=np.flatnonzero(counts[:-1] == 0),
+        chirped=chirped,
     )

@@ -24,18 +24,19 @@ from ....backends.cpu.simd import (
     splat,
     store,
     take_next,
-    totals,
 )
 from ..sections import GRAIN
-from .cascade import advance, at_rest, inject, mix, park, recall, retreat, weigh
-from .design import CHUNK, MOST, POLES, ROWS, SCALE, TURN, WAVE, WEIGHTS
+from .cascade import advance, mix, park, recall, weigh
+from .design import CHUNK, IMAGINARY, MOST, POLES, ROWS, TURN, WAVE, WEIGHTS
 
 STATES = 2 * MOST * LANES  # floats for a group's real and imaginary states
-SWEEP_ROOM = CHUNK + 4 * CHUNK * LANES  # floats of scratch for `sweep`
+_PLANE = CHUNK * LANES  # floats for a chunk of one output
+_HELD = 5 * _PLANE  # from an output to where a chirp's second read-out of the real states waits
+SWEEP_ROOM = CHUNK + 2 * _HELD  # floats of scratch for `sweep`
 
 
 @inline
-def _chunk(out: Any, x: Any, length: int, start: int) -> Any:
+def chunk_at(out: Any, x: Any, length: int, start: int) -> Any:
     """``CHUNK`` samples from ``start``, in place if the signal has them all."""
     if start + CHUNK <= length:
         return pointer(x, start)
@@ -53,7 +54,7 @@ def _feed(states: Any, poles: Any, samples: Any, wave: Any, first: int, last: in
 
 
 @inline
-def _turned(real: Any, imag: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
+def turned(real: Any, imag: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
     return mix(cos, real, splat(0.0) - sin, imag), mix(sin, real, cos, imag)
 
 
@@ -64,41 +65,66 @@ def clear(base: Any, vectors: int) -> None:
 
 
 @inline
-def _pooled(values: Any, weights: Any, stride: int, first: int, last: int) -> Any:
+def window_at(window: Any, sample: int, lagged: Any) -> Any:
+    return load(window, sample * LANES) if len(lagged) else splat(window[sample])
+
+
+@inline
+def _pooled(values: Any, window: Any, inside: int, stride: int, first: int, last: int, lagged: Any) -> Any:
     """The sum of read-outs ``first`` to ``last``, each times the window at the last sample of its stride."""
     s0 = s1 = s2 = s3 = splat(0.0)
-    w, p, left = pointer(weights, (first + 1) * stride - 1), pointer(values, first * LANES), last - first
+    width = LANES if len(lagged) else 1
+    w = pointer(window, (inside + (first + 1) * stride - 1) * width)
+    p, left = pointer(values, first * LANES), last - first
     while left >= 4:
-        s0 += splat(w[0]) * load(p, 0)
-        s1 += splat(w[stride]) * load(p, LANES)
-        s2 += splat(w[2 * stride]) * load(p, 2 * LANES)
-        s3 += splat(w[3 * stride]) * load(p, 3 * LANES)
-        w, p, left = pointer(w, 4 * stride), pointer(p, 4 * LANES), left - 4
+        s0 += window_at(w, 0, lagged) * load(p, 0)
+        s1 += window_at(w, stride, lagged) * load(p, LANES)
+        s2 += window_at(w, 2 * stride, lagged) * load(p, 2 * LANES)
+        s3 += window_at(w, 3 * stride, lagged) * load(p, 3 * LANES)
+        w, p, left = pointer(w, 4 * stride * width), pointer(p, 4 * LANES), left - 4
     while left > 0:
-        s0 += splat(w[0]) * load(p, 0)
-        w, p, left = pointer(w, stride), pointer(p, LANES), left - 1
+        s0 += window_at(w, 0, lagged) * load(p, 0)
+        w, p, left = pointer(w, stride * width), pointer(p, LANES), left - 1
     return (s0 + s1) + (s2 + s3)
+
+
+@inline
+def _hold(plane: Any, at: int, real: Any, weights: Any, chirped: Any) -> None:
+    """Read the real states out, to wait for the imaginary ones."""
+    store(plane, at, weigh(real, weights))
+    if len(chirped):
+        store(plane, at + _HELD, weigh(real, pointer(weights, IMAGINARY * LANES)))
+
+
+@inline
+def _output(plane: Any, at: int, imag: Any, weights: Any, chirped: Any) -> tuple[Any, Any]:
+    """The real and imaginary parts of the read-out that ``_hold`` began."""
+    a, b = load(plane, at), weigh(imag, weights)
+    if len(chirped):
+        a, b = a - weigh(imag, pointer(weights, IMAGINARY * LANES)), b + load(plane, at + _HELD)
+    return a, b
 
 
 @helper
 def sweep(
     states: Any, sums: Any, scratch: Any, table: Any, strides: Any, signal: Any, length: int, begin: int, stop: int,
-    window: Any, win: int, hop: int, end: int, count: int, sections: Any, by_order: Any, by_shape: Any,
+    window: Any, win: int, hop: int, end: int, count: int, sections: Any, by_order: Any, by_shape: Any, chirped: Any,
+    lagged: Any,
 ) -> None:  # fmt: skip
     """Run one group from sample ``begin`` to ``stop``, both multiples of ``GRAIN``, and add to its frames' sums.
 
-    Frame ``m`` of ``count`` ends at ``end + m * hop``. Only the lengths of the last three tuples matter.
+    Frame ``m`` of ``count`` ends at ``end + m * hop``. Only the lengths of the last five tuples matter.
     """
-    outputs = 1 + len(by_order) + 2 * len(by_shape)
+    outputs = 1 + len(by_order) * (1 + len(chirped)) + 2 * len(by_shape)
     reals, imags, power = states, pointer(states, MOST * LANES), pointer(scratch, CHUNK)
-    slopes, across = pointer(power, CHUNK * LANES), pointer(power, (outputs - 1) * CHUNK * LANES)
+    slopes, across = pointer(power, _PLANE), pointer(power, (outputs - 1) * _PLANE)
     poles, weights = recall(pointer(table, POLES * LANES), sections), pointer(table, WEIGHTS * LANES)
     order_weights, shape_weights = pointer(weights, MOST * LANES), pointer(weights, 2 * MOST * LANES)
     wave, stride, wide = pointer(table, WAVE * LANES), strides[0], strides[1]
     low = 0
     for start in range(begin // CHUNK * CHUNK, stop, CHUNK):
         first, last = max(begin - start, 0), min(stop - start, CHUNK)
-        samples = _chunk(scratch, signal, length, start)
+        samples = chunk_at(scratch, signal, length, start)
         while end + low * hop <= start + first:
             low += 1
         reading = low < count and end + low * hop - win < start + last
@@ -109,25 +135,25 @@ def sweep(
         elif stride == 1 and outputs == 1:  # The commonest case, in loops that LLVM can unroll.
             for j in range(first, last):
                 real = advance(real, poles, splat(samples[j]) * load(wave, 2 * j * LANES))
-                store(power, (j - first) * LANES, weigh(real, weights))
+                _hold(power, (j - first) * LANES, real, weights, chirped)
             park(reals, real)
             imag = recall(imags, sections)
             for j in range(first, last):
                 imag = advance(imag, poles, splat(samples[j]) * load(turned_wave, 2 * j * LANES))
-                a, b = load(power, (j - first) * LANES), weigh(imag, weights)
+                a, b = _output(power, (j - first) * LANES, imag, weights, chirped)
                 store(power, (j - first) * LANES, a * a + b * b)
         else:
             at, due, slope_at, slope_due = 0, first + stride - 1, 0, first + wide - 1
             for j in range(first, last):
                 real = advance(real, poles, splat(samples[j]) * load(wave, 2 * j * LANES))
                 if j == due:
-                    store(power, at, weigh(real, weights))
+                    _hold(power, at, real, weights, chirped)
                     at, due = at + LANES, due + stride
                     if outputs > 1 and j == slope_due:
                         if len(by_order):
-                            store(slopes, slope_at, weigh(real, order_weights))
+                            _hold(slopes, slope_at, real, order_weights, chirped)
                         if len(by_shape):
-                            store(across, slope_at, weigh(real, shape_weights))
+                            _hold(across, slope_at, real, shape_weights, chirped)
                         slope_at, slope_due = slope_at + LANES, slope_due + wide
             park(reals, real)
             imag = recall(imags, sections)
@@ -135,19 +161,22 @@ def sweep(
             for j in range(first, last):
                 imag = advance(imag, poles, splat(samples[j]) * load(turned_wave, 2 * j * LANES))
                 if j == due:
-                    a, b = load(power, at), weigh(imag, weights)
+                    a, b = _output(power, at, imag, weights, chirped)
                     store(power, at, a * a + b * b)
                     at, due = at + LANES, due + stride
                     if outputs > 1 and j == slope_due:
                         if len(by_order):
-                            store(slopes, slope_at, a * load(slopes, slope_at) + b * weigh(imag, order_weights))
+                            c, d = _output(slopes, slope_at, imag, order_weights, chirped)
+                            store(slopes, slope_at, a * c + b * d)
+                            if len(chirped):
+                                store(slopes, slope_at + _PLANE, a * d - b * c)
                         if len(by_shape):
-                            c, d = load(across, slope_at), weigh(imag, shape_weights)
-                            store(across, slope_at - CHUNK * LANES, a * c + b * d)
+                            c, d = _output(across, slope_at, imag, shape_weights, chirped)
+                            store(across, slope_at - _PLANE, a * c + b * d)
                             store(across, slope_at, a * d - b * c)
                         slope_at, slope_due = slope_at + LANES, slope_due + wide
         if last == CHUNK:
-            real, imag = _turned(
+            real, imag = turned(
                 recall(reals, sections), imag, load(table, TURN * LANES), load(table, (TURN + 1) * LANES)
             )
             park(reals, real)
@@ -159,14 +188,14 @@ def sweep(
             skip, until = max(-inside, 0), min(win - inside, last - first)
             for which in range(outputs):
                 step = stride if which == 0 else wide
-                values, place = pointer(power, which * CHUNK * LANES), (frame * outputs + which) * LANES
-                found = _pooled(values, pointer(window, inside), step, _over(skip, step), _over(until, step))
+                values, place = pointer(power, which * _PLANE), (frame * outputs + which) * LANES
+                found = _pooled(values, window, inside, step, over(skip, step), over(until, step), lagged)
                 store(sums, place, load(sums, place) + splat(step) * found)
             frame += 1
 
 
 @inline
-def _over(samples: int, stride: int) -> int:
+def over(samples: int, stride: int) -> int:
     """``samples // stride`` for at most ``CHUNK`` samples, without the slow 64-bit division."""
     return int((np.float32(samples) + np.float32(0.5)) / np.float32(stride))
 
@@ -174,11 +203,12 @@ def _over(samples: int, stride: int) -> int:
 @kernel
 def energy(
     out: ndarray, slopes: ndarray, x: ndarray, factors: ndarray, coefficients: ndarray, members: ndarray,
-    memory: ndarray, strides: ndarray, window: ndarray, hop: int, end: int, groups: ndarray, stretch: int,
-    taken: ndarray, scratch: ndarray, sections: Any, by_order: Any, by_shape: Any,
+    memory: ndarray, strides: ndarray, window: ndarray, places: ndarray, hop: int, end: int, groups: ndarray,
+    stretch: int, taken: ndarray, scratch: ndarray, sections: Any, by_order: Any, by_shape: Any, chirped: Any,
+    lagged: Any,
 ) -> None:  # fmt: skip
     """Take tasks, each ``stretch`` frames of one item and group, until the threads that share ``taken`` have all."""
-    outputs, win, length, frames = 1 + len(by_order) + 2 * len(by_shape), len(window), x.shape[1], out.shape[2]
+    outputs, length, frames = len(factors), x.shape[1], out.shape[2]
     states = on_a_line(pointer(scratch, 0))
     room = pointer(states, STATES)
     sums, pieces = pointer(room, SWEEP_ROOM), (frames + stretch - 1) // stretch
@@ -192,15 +222,15 @@ def energy(
             task // len(groups) % pieces * stretch,
             groups[task % len(groups)],
         )
-        count, closing = min(stretch, frames - low), end + low * hop
+        count, win, closing = min(stretch, frames - low), places[group, 1], end - places[group, 2] + low * hop
         clear(states, 2 * MOST)
         clear(sums, count * outputs)
         begin = max(0, closing - win - memory[group]) // GRAIN * GRAIN
         stop = (closing + (count - 1) * hop + GRAIN - 1) // GRAIN * GRAIN
         sweep(
             states, sums, room, pointer(coefficients, group * ROWS * LANES), pointer(strides, 2 * group),
-            pointer(x, item * length), length, begin, stop, pointer(window, 0), win, hop, closing, count, sections,
-            by_order, by_shape,
+            pointer(x, item * length), length, begin, stop, pointer(window, places[group, 0]), win, hop, closing, count,
+            sections, by_order, by_shape, chirped, lagged,
         )  # fmt: skip
         for lane in range(LANES):
             c = members[group, lane]
@@ -216,100 +246,3 @@ def energy(
 def energy_room(stretch: int, outputs: int) -> int:
     """Floats of scratch for :func:`energy`."""
     return LINE + STATES + SWEEP_ROOM + stretch * outputs * LANES
-
-
-@kernel
-def input_gradient(
-    out: ndarray, grad: ndarray, x: ndarray, factors: ndarray, coefficients: ndarray, members: ndarray,
-    memory: ndarray, strides: ndarray, window: ndarray, hop: int, end: int, groups: ndarray, stretch: int,
-    taken: ndarray, scratch: ndarray, sections: Any,
-) -> None:  # fmt: skip
-    """Filter forwards, weigh by the frames' gradients, and filter backwards. A task is ``stretch`` samples of an item.
-
-    The backward cascade is the forward one transposed: its weights feed it, at the read-outs, and one state comes out.
-    """
-    win, length, count = len(window), x.shape[1], grad.shape[2]
-    edge = on_a_line(pointer(scratch, 0))
-    lanes, spread = pointer(edge, CHUNK), pointer(edge, CHUNK + LINE)
-    kept, pieces = pointer(spread, CHUNK * LANES), (length + stretch - 1) // stretch
-    flush = set_flush(FLUSH)
-    while True:
-        task = take_next(pointer(taken, 0))
-        if task >= len(x) * pieces:
-            break
-        item, low = task // pieces, task % pieces * stretch
-        high, signal, target = min(low + stretch, length), pointer(x, item * length), pointer(out, item * length)
-        for index in range(len(groups)):
-            group = groups[index]
-            table, stride = pointer(coefficients, group * ROWS * LANES), strides[group, 0]
-            poles, weights = recall(pointer(table, POLES * LANES), sections), pointer(table, WEIGHTS * LANES)
-            wave, reads = pointer(table, WAVE * LANES), CHUNK // stride
-            cos, sin = load(table, TURN * LANES), load(table, (TURN + 1) * LANES)
-            stop = (min(high + memory[group], end + (count - 1) * hop) + CHUNK - 1) // CHUNK * CHUNK
-            real = imag = at_rest(sections)
-            z = kept
-            for start in range(max(0, low - memory[group]) // CHUNK * CHUNK, stop, CHUNK):
-                samples = _chunk(edge, signal, length, start)
-                clear(spread, reads)
-                frame = max(0, (start - end) // hop + 1) if start >= low else count
-                while frame < count and end + frame * hop - win < start + CHUNK:
-                    for lane in range(LANES):
-                        c = members[group, lane]
-                        lanes[lane] = stride * factors[c] * grad[item, c, frame] if c >= 0 else 0.0
-                    inside, g = start - (end + frame * hop - win), load(lanes, 0) * load(table, SCALE * LANES)
-                    w = pointer(window, inside + stride - 1)
-                    for i in range(_over(max(-inside, 0), stride), _over(min(win - inside, CHUNK), stride)):
-                        store(spread, i * LANES, load(spread, i * LANES) + splat(w[i * stride]) * g)
-                    frame += 1
-                real = _forth(real, poles, weights, samples, wave, spread, z, stride)
-                imag = _forth(
-                    imag, poles, weights, samples, pointer(wave, LANES), spread, pointer(z, reads * LANES), stride
-                )
-                real, imag = _turned(real, imag, cos, sin)
-                z = pointer(z, 2 * reads * LANES if start >= low else 0)
-            real = imag = at_rest(sections)
-            unscale = load(table, (SCALE + 1) * LANES)
-            for start in range(stop - CHUNK, low - 1, -CHUNK):
-                z = pointer(z, -2 * reads * LANES)
-                real = _back(real, poles, weights, z, wave, spread, unscale, stride, ())
-                imag = _back(
-                    imag, poles, weights, pointer(z, reads * LANES), pointer(wave, LANES), spread, unscale, stride, (0,)
-                )
-                real, imag = _turned(real, imag, cos, splat(0.0) - sin)
-                for j in range(0, min(high - start, CHUNK), LANES):
-                    store(edge, 0, totals(pointer(spread, j * LANES)))
-                    for k in range(min(high - start - j, LANES)):
-                        target[start + j + k] += edge[k]
-    set_flush(flush)
-
-
-@inline
-def _forth(states: Any, poles: Any, weights: Any, samples: Any, wave: Any, spread: Any, z: Any, stride: int) -> Any:
-    """One part's chunk, forwards in time. Each read-out goes to ``z``, times the frames' gradient there."""
-    at, due = 0, stride - 1
-    for j in range(CHUNK):
-        states = advance(states, poles, splat(samples[j]) * load(wave, 2 * j * LANES))
-        if j == due:
-            store(z, at, load(spread, at) * weigh(states, weights))
-            at, due = at + LANES, due + stride
-    return states
-
-
-@inline
-def _back(
-    states: Any, poles: Any, weights: Any, z: Any, wave: Any, out: Any, unscale: Any, stride: int, add: Any
-) -> Any:
-    """One part's chunk, backwards in time. Its share of each sample goes to ``out``, or is added there if ``add``."""
-    read, due = CHUNK // stride - 1, CHUNK - 1
-    for j in range(CHUNK - 1, -1, -1):
-        states = retreat(states, poles)
-        if j == due:
-            states, read, due = inject(states, weights, load(z, read * LANES)), read - 1, due - stride
-        share = load(wave, 2 * j * LANES) * (unscale * states[0])
-        store(out, j * LANES, load(out, j * LANES) + share if len(add) else share)
-    return states
-
-
-def gradient_room(stretch: int, longest: int) -> int:
-    """Floats of scratch for :func:`input_gradient`."""
-    return 2 * LINE + CHUNK + (CHUNK + 2 * (stretch + longest + 2 * CHUNK)) * LANES

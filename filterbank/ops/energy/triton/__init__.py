@@ -13,7 +13,8 @@ from torch import Tensor
 from ....backends.triton import agree, launch, sample, sample_filters
 from ....core.filters import Recipe
 from .. import fft
-from ..framing import Framing, Slopes
+from ..framing import Framing, Slopes, steep
+from ..sections import LOUD
 from . import cascade, design, fallback
 
 _CHUNK, _LANES, _BLOCK = design.CHUNK.value, cascade.LANES.value, cascade.BLOCK.value
@@ -25,7 +26,7 @@ MAX_OPEN = 8
 
 def supports(x: Tensor, recipe: Recipe, framing: Framing) -> bool:
     """The frames that are open at once must fit in registers."""
-    return x.dtype == torch.float32 and _open(framing) <= MAX_OPEN
+    return x.dtype == torch.float32 and recipe.filters.chirp is None and _open(framing) <= MAX_OPEN
 
 
 def _open(framing: Framing) -> int:
@@ -47,13 +48,14 @@ class Prepared(NamedTuple):
     window: Tensor
 
 
-def prepare(x: Tensor, packed: Tensor, framing: Framing) -> Prepared:
+def prepare(x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> Prepared:
     count, size, win = packed.size(1), framing.size, framing.win
     coefficients, taps = x.new_empty(design.ROWS.value, count), x.new_empty(count, 6, size)
     window = x.new_empty(win + 2 * _CHUNK)
     launch(hann, triton.cdiv(len(window), 256), out=window, win=win)
     sizes = {"filters": count, "size": size, "win": win}
-    launch(design.design, count, out=coefficients, taps=taps, table=packed, **sizes, num_warps=8)
+    exact = steep(x, LOUD).float() if slopes.audio else window  # The window starts with a zero.
+    launch(design.design, count, out=coefficients, taps=taps, table=packed, exact=exact, **sizes, num_warps=8)
     return Prepared(coefficients, taps, window)
 
 
@@ -72,9 +74,14 @@ def _fall_back(x: Tensor, prepared: Prepared, framing: Framing, **arguments: Any
 
 
 def energy(x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> tuple[Tensor, Tensor]:
+    if framing.lags:
+        outs, stacks = zip(
+            *(energy(x, packed[:, c], own, slopes) for c, own in framing.split(packed.size(1))), strict=True
+        )
+        return torch.cat(outs, 1), torch.cat(stacks, 2)
     x, packed, count = x.contiguous(), packed.contiguous(), packed.size(1)
-    prepared, out = prepare(x, packed, framing), x.new_empty(len(x), count, framing.count)
-    planes = x.new_empty(slopes.planes, *out.shape)
+    prepared, out = prepare(x, packed, framing, slopes), x.new_empty(len(x), count, framing.count)
+    planes = x.new_empty(slopes.planes(packed), *out.shape)
     rows, flags = len(x) * triton.cdiv(count, _LANES), {"BY_ORDER": int(slopes.order), "BY_SHAPE": int(slopes.shape)}
     stretch = max(triton.cdiv(framing.count, max(WARPS // rows, 1)), triton.cdiv(MIN_STRETCH, framing.hop))
     other = planes if len(planes) else out
@@ -85,8 +92,11 @@ def energy(x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> tuple
 
 
 def input_gradient(grad: Tensor, x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> Tensor:
+    if framing.lags:
+        parts = [input_gradient(grad[:, c], x, packed[:, c], own, slopes) for c, own in framing.split(packed.size(1))]
+        return torch.stack(parts).sum(0)
     grad, x, packed = grad.contiguous(), x.contiguous(), packed.contiguous()
-    prepared, out = prepare(x, packed, framing), x.new_zeros(triton.cdiv(packed.size(1), _LANES), *x.shape)
+    prepared, out = prepare(x, packed, framing, slopes), x.new_zeros(triton.cdiv(packed.size(1), _LANES), *x.shape)
     rows = len(out) * len(x)
     stretch = min(max(triton.cdiv(x.size(1), max(WARPS // 2 // rows, 1)), MIN_STRETCH), MAX_STRETCH)
     stretch = triton.cdiv(stretch, _BLOCK) * _BLOCK
@@ -103,7 +113,7 @@ def input_gradient(grad: Tensor, x: Tensor, packed: Tensor, framing: Framing, sl
 def check(device: torch.device) -> None:
     """Raise unless the kernels agree with the reference on this device, for one cascade and one fallback."""
     x, packed, grad = sample(1, 72), sample_filters(4.0, 0.05), sample(1, 2, 3)
-    framing, slopes = Framing(64, 24, 50, 24, 3), Slopes(True, True)  # As many open frames as the default has.
+    framing, slopes = Framing(64, 24, 50, 24, 3, []), Slopes(True, True)  # As many open frames as the default has.
     there = x.to(device), packed.to(device), framing, slopes
     found = *energy(*there), input_gradient(grad.to(device), *there)
     exact = x.double(), packed, framing, slopes

@@ -117,9 +117,10 @@ def _solve(
 
 @triton.jit(do_not_specialize=["filters", "size", "win"])
 def design(
-    out: tl.tensor, taps: tl.tensor, table: tl.tensor, filters: tl.tensor, size: tl.tensor, win: tl.tensor
-) -> None:
-    """Fill a filter's column of ``out``. If no cascade fits, fill its six rows of ``taps`` for direct convolution."""
+    out: tl.tensor, taps: tl.tensor, table: tl.tensor, exact: tl.tensor, filters: tl.tensor, size: tl.tensor,
+    win: tl.tensor,
+) -> None:  # fmt: skip
+    """Fill a filter's column of ``out``. If no cascade fits, or ``exact`` is set, fill its six rows of ``taps``."""
     c, k, p = tl.program_id(0), tl.arange(0, 16), tl.arange(0, _POINTS)
     order, decay, omega = (
         tl.load(table + filters + c),
@@ -130,10 +131,15 @@ def design(
     angles = tl.where(p == 0, 0.0, lowest * tl.exp(tl.log(math.pi / lowest) * (p - 1) / (_POINTS - 2)))
     real, imag, memory = _responses(order, decay, size, angles)
 
+    inexact = tl.load(exact) == 0
+    allowed = inexact & (log_peak(order, decay, size) > sections.FAINTEST)
+    memory = tl.where(inexact, memory, size)
+
     column, found = out + c, 0
     for count in range(FEW, MOST + 1, MOST - FEW):
         if found == 0:
             poles, mixture, log_gain, passed = _solve(order, decay, angles, real, imag, count, win)
+            passed = passed & allowed
             found = tl.where(passed, count, 0)
             scale = tl.exp(-log_gain / 2)
             tl.store(column + (k + POLES) * filters, tl.where(passed, poles, 0.0), k < MOST)

@@ -1,0 +1,52 @@
+"""Where a new bank's filters lie, and how many taps they get."""
+
+import math
+
+from torch import Tensor
+
+from ..core import checks, gammatone, limits, scales
+
+TAIL_SHARE = 1e-6
+
+
+def spaced(n_filters: int, f_min: float, f_max: float | None, nyquist: float) -> Tensor:
+    """Centres at equal steps of ERB rate, with both ends included."""
+    count, low = _count(n_filters), checks.number("f_min", f_min, 0)
+    high = 0.95 * nyquist if f_max is None else checks.number("f_max", f_max, 0)
+    if high >= nyquist:
+        raise ValueError(f"f_max must be below Nyquist, {nyquist:g} Hz, got {high:g}")
+    if low > high or (low == high and count > 1):
+        raise ValueError(f"f_min must be below f_max, {high:g} Hz, got {low:g}")
+    return scales.erb_space(low, high, count)
+
+
+def tiling(n_filters: int, scale: str, f_min: float, f_max: float | None, nyquist: float) -> tuple[Tensor, Tensor]:
+    """Centres and equivalent rectangular bandwidths that share the range out evenly on a scale."""
+    checks.choice("scale", scale, list(scales.SCALES))
+    low, high = checks.number("f_min", f_min), nyquist if f_max is None else checks.number("f_max", f_max)
+    if not 0 <= low < high <= nyquist:
+        raise ValueError(
+            f"f_min and f_max must rise from 0 at least to Nyquist, {nyquist:g} Hz, at most; got {low:g} and {high:g}"
+        )
+    if scale == "log" and low == 0:
+        raise ValueError('scale="log" needs an f_min above 0')
+    points = scales.space(scale, low, high, _count(n_filters) + 2)
+    return points[1:-1], (points[2:] - points[:-2]) / 2
+
+
+def automatic_size(order: Tensor, decay: Tensor) -> int:
+    """Twice the length that the longest filter needs, so that it has room to grow."""
+    return 32 * math.ceil((2 * float(gammatone.needed_length(order, decay, TAIL_SHARE).max()) + 2) / 32)
+
+
+def checked_size(kernel_size: int, n_filters: int) -> int:
+    size, cure = checks.whole("kernel_size", kernel_size), "use fewer or wider filters, or a smaller kernel_size"
+    limits.enforce("kernel_size", size, limits.TAPS, cure)
+    limits.enforce("n_filters x kernel_size", n_filters * size, limits.BANK_TAPS, cure)
+    return size
+
+
+def _count(n_filters: int) -> int:
+    count = checks.whole("n_filters", n_filters)
+    limits.enforce("n_filters", count, limits.FILTERS, "use fewer filters")
+    return count

@@ -1,0 +1,65 @@
+"""Sub-bands to their envelopes, as an inner hair cell has them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..core import checks, limits
+from ..ops import haircell
+from . import streaming
+from .base import as_rows, from_rows
+from .file import Saveable
+from .streaming import StreamState
+
+
+class HairCell(Saveable):
+    """Half-wave rectify ``(..., C, T)`` bands, smooth them by a causal Butterworth low-pass, and thin them out.
+
+    Args:
+        sample_rate: Of the bands, in Hz.
+        cutoff: Where the low-pass is 3 dB down, in Hz.
+        order: Of the low-pass, up to 16.
+        stride: Samples 0, ``stride``, ``2 stride`` and so on are kept, ``ceil(T / stride)`` in all.
+
+    >>> HairCell(16000, stride=4)(torch.randn(2, 8, 1000)).shape
+    torch.Size([2, 8, 250])
+    """
+
+    _lowpass: haircell.Lowpass
+
+    def __init__(self, sample_rate: int, cutoff: float = 1000.0, *, order: int = 1, stride: int = 1) -> None:
+        super().__init__()
+        self.sample_rate, self.cutoff = checks.whole("sample_rate", sample_rate), checks.number("cutoff", cutoff, 0)
+        limits.enforce("sample_rate", self.sample_rate, limits.SAMPLE_RATE, "give it in Hz")
+        if not 1e-6 * self.sample_rate < self.cutoff < 0.499999 * self.sample_rate:
+            raise ValueError(f"cutoff must lie well between 0 and Nyquist, {self.sample_rate / 2:g} Hz, got {cutoff:g}")
+        self.order, self.stride = checks.whole("order", order), checks.whole("stride", stride)
+        limits.enforce("order", self.order, 16, "use a lower one")
+        limits.enforce("stride", self.stride, limits.TAPS, "it counts samples")
+        self._lowpass, self.engine = haircell.butterworth(self.order, self.cutoff / self.sample_rate), "auto"
+        limits.enforce(
+            "the low-pass's length", self._lowpass.size, limits.TAPS, "move the cutoff away from 0 and Nyquist"
+        )
+
+    def forward(self, bands: Tensor) -> Tensor:
+        checks.signal("bands", bands)
+        return self._from(bands, 0)
+
+    def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
+        """The output for the next ``(..., C, n)`` samples of a stream."""
+        checks.signal("chunk", chunk)
+        memory = self._lowpass.size
+        state = streaming.continued(chunk, state, memory)
+        joined, first = torch.cat([state.history, chunk], -1), memory + -state.seen % self.stride
+        out = self._from(joined, min(first, joined.size(-1)))
+        return out, StreamState(joined[..., -memory:].clone(), state.seen + chunk.size(-1))
+
+    def arguments(self) -> dict[str, Any]:
+        return {"sample_rate": self.sample_rate, "cutoff": self.cutoff, "order": self.order, "stride": self.stride}
+
+    def _from(self, bands: Tensor, first: int) -> Tensor:
+        rows = as_rows(bands, 1).to(torch.promote_types(bands.dtype, torch.float32))
+        return from_rows(
+            haircell.transduce(rows, self._lowpass, first, self.stride, self.engine).to(bands.dtype), bands, 1
+        )

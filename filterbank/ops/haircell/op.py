@@ -1,0 +1,64 @@
+"""The hair cell as ``torch.library`` operations. ``sections`` is that of a :class:`Lowpass`."""
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+
+class Backend(Protocol):
+    def supports(self, x: Tensor) -> bool:
+        """Can it take this call?"""
+
+    def transduce(self, x: Tensor, gate: Tensor, sections: list[float], first: int, stride: int) -> Tensor:
+        """As the reference, with ``x`` let through where ``gate`` is not negative or zero."""
+
+    def gradient(self, grad: Tensor, gate: Tensor, sections: list[float], first: int, stride: int) -> Tensor:
+        """The transpose of that."""
+
+
+def load(name: str) -> Backend:
+    """A back end's module, imported on first use."""
+    if name == "cpu":
+        from . import cpu
+
+        return cpu
+    raise ValueError(f"{__package__} has no back end named {name!r}")
+
+
+def haircell(x: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
+    """Given its gate the operation is linear, so it and its transpose are each other's backward, to any order."""
+    return gated(x, x.detach(), sections, first, stride, backend)
+
+
+@torch.library.custom_op("filterbank::haircell", mutates_args=())
+def gated(x: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
+    return load(backend).transduce(x, gate, sections, first, stride)
+
+
+@gated.register_fake
+def _(x: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
+    return x.new_empty(x.size(0), (x.size(1) - first + stride - 1) // stride)
+
+
+@torch.library.custom_op("filterbank::haircell_backward", mutates_args=())
+def transposed(grad: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
+    return load(backend).gradient(grad, gate, sections, first, stride)
+
+
+@transposed.register_fake
+def _(grad: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
+    return gate.new_empty(gate.shape)
+
+
+def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    _, gate, *ctx.settings = inputs
+    ctx.save_for_backward(gate)
+
+
+def _backward_by(other: Any) -> Any:
+    return lambda ctx, grad: (other(grad, *ctx.saved_tensors, *ctx.settings), None, None, None, None, None)
+
+
+gated.register_autograd(_backward_by(transposed), setup_context=_keep)
+transposed.register_autograd(_backward_by(gated), setup_context=_keep)
