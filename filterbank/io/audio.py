@@ -1,24 +1,24 @@
-"""Finding, reading and writing audio files, through soundfile."""
+"""Finding, reading and writing audio files."""
 
-import contextlib
+import io
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..core import checks, limits
-from ..core.files import PathLike, atomic, existing_file
+from ..core.files import PathLike, atomic
+from . import decoders, stretches
 from .resample import Resampler
 
-_READABLE = "wav wave w64 rf64 bwf flac ogg oga opus mp3 mp2 aif aiff aifc au snd caf sph nist voc sf paf svx avr wve"
-_FOREIGN = "m4a m4b aac wma amr ape wv ac3 webm mka"  # Audio all the same, so a search names these, not hides them.
-SUFFIXES = frozenset("." + suffix for suffix in f"{_READABLE} {_FOREIGN}".split())
-_BLOCK = 2**20  # values per read
+_NAMES = "wav wave w64 rf64 bwf flac ogg oga opus mp3 mp2 aif aiff aifc au snd caf sph nist voc sf paf svx avr wve"
+SUFFIXES = frozenset("." + suffix for suffix in f"{_NAMES} m4a m4b aac wma amr ape wv ac3 webm mka".split())
 _LOUDEST = 1e12  # Above this, a square overflows float32 once it is summed.
+_CANCELLED = 0.01  # A mean with less than this share of the channels' energy has cancelled.
 
 
 def find_audio(path: PathLike) -> list[str]:
@@ -39,100 +39,86 @@ def find_audio(path: PathLike) -> list[str]:
         found += [os.path.join(folder, name) for name in names if not name.startswith(".") and is_audio(name)]
     if not found:
         raise ValueError(f"{root} holds no audio files; it must have at least one, such as .wav, .flac, .ogg or .mp3")
-    return sorted(found)
+    return sorted(found, key=lambda name: name.replace(os.sep, "/"))  # The order, and so the split, is every system's.
 
 
 def is_audio(name: PathLike) -> bool:
     return os.path.splitext(name)[1].lower() in SUFFIXES
 
 
-def _native(path: PathLike) -> str | bytes:
-    return os.fspath(path) if os.name == "nt" else os.fsencode(path)
-
-
-@contextlib.contextmanager
-def _opened(path: PathLike) -> Iterator[Any]:
-    import soundfile
-
-    kind = existing_file(path).suffix.lstrip(".").upper() or "audio"
-    try:
-        with soundfile.SoundFile(_native(path)) as file:
-            limits.enforce(f"the sample rate of {path}", file.samplerate, limits.SAMPLE_RATE, "its header is damaged")
-            cure = "its header is damaged or gives no length; rewrite it, as with `ffmpeg -i FILE out.wav`, or split it"
-            limits.enforce(f"the length that {path} claims", file.frames, limits.AUDIO_SAMPLES, cure)
-            if file.frames == 0:
-                raise _empty(path)
-            yield file
-    except (soundfile.SoundFileError, TypeError) as error:  # soundfile raises TypeError for headerless files.
-        reason = getattr(error, "error_string", str(error)).rstrip(". ")
-        raise ValueError(
-            f"{path} can't be read as {kind} ({reason}); convert it, as with `ffmpeg -i FILE out.wav`"
-        ) from None
-
-
-def _empty(path: PathLike) -> ValueError:
-    return ValueError(f"{path} holds no samples, by its header; if it should, rewrite it with `ffmpeg -i FILE out.wav`")
-
-
-def _blocks(file: Any, path: PathLike, count: int) -> Iterator[np.ndarray]:
-    """Up to ``count`` mono samples, read in blocks so that no allocation rests on what a header claims."""
-    while count > 0:
-        block = file.read(min(count, _BLOCK // file.channels), dtype="float32", always_2d=True)
-        if not len(block):
-            return
-        if not np.abs(block).max() < _LOUDEST:
+def _checked(blocks: Iterable[np.ndarray], path: PathLike, mono: bool) -> Iterator[np.ndarray]:
+    """``(n, channels)`` blocks as ``(channels, n)``, or as their mean, ``(n,)``."""
+    whole = kept = 0.0
+    for block in blocks:
+        if not np.abs(block).max(initial=0) < _LOUDEST:
             raise ValueError(f"{path} holds NaN, infinity or samples beyond {_LOUDEST:g}; repair or remove it")
-        count -= len(block)
-        yield block.mean(1) if file.channels > 1 else block[:, 0]
+        if not mono or block.shape[1] == 1:
+            yield block[:, 0] if mono else block.T
+            continue
+        mean = block.mean(1)
+        whole, kept = whole + float(np.square(block).sum()) / block.shape[1] ** 2, kept + float(np.square(mean).sum())
+        yield mean
+    if kept < _CANCELLED * whole:
+        warnings.warn(f"the channels of {path} cancel, so their mean is all but silent; keep one of them", stacklevel=2)
+
+
+def _joined(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """A decoder's frames can be very short, and each block has a fixed cost further on."""
+    held, size = [], 0
+    for block in blocks:
+        held.append(block)
+        if (size := size + block.size) >= decoders.BLOCK // 2:
+            yield np.concatenate(held)
+            held, size = [], 0
+    if held:
+        yield np.concatenate(held)
+
+
+def audio_rate(path: PathLike) -> int:
+    return decoders.source(path).rate
 
 
 def audio_info(path: PathLike) -> tuple[int, int]:
-    """The length in samples and the rate, from the header."""
-    with _opened(path) as file:
-        return file.frames, file.samplerate
+    """The true length in samples, and the rate. A compressed file has to be decoded for that."""
+    source = decoders.source(path)
+    if not (length := stretches.length(source)):
+        raise decoders.empty(path)
+    return length, source.rate
 
 
-def stream_audio(path: PathLike, sample_rate: int) -> Iterator[Tensor]:
-    """The file as mono float32 blocks at ``sample_rate``."""
-    with _opened(path) as file:
-        resampler = Resampler(file.samplerate, sample_rate)
-        cure = "split the file, or use a lower sample rate"
-        limits.enforce(
-            f"the length of {path} once resampled", resampler.length(file.frames), limits.AUDIO_SAMPLES, cure
-        )
-        total = 0
-        for block in resampler.stream(_blocks(file, path, file.frames)):
-            total += len(block)
-            yield torch.from_numpy(block)
-        if total == 0:
-            raise _empty(path)
+def stream_audio(path: PathLike, sample_rate: int, mono: bool = True) -> Iterator[Tensor]:
+    """The file as float32 blocks at ``sample_rate``: ``(n,)`` if ``mono``, and otherwise ``(channels, n)``."""
+    source, what, cure = decoders.source(path), f"the length of {path} once resampled", "split it, or use a lower rate"
+    resampler, total = Resampler(source.rate, sample_rate), 0
+    limits.enforce(what, resampler.length(source.frames or 0), limits.AUDIO_SAMPLES, cure)
+    for block in resampler.stream(_checked(_joined(source.blocks()), path, mono)):
+        limits.enforce(what, total := total + block.shape[-1], limits.AUDIO_SAMPLES, cure)
+        yield torch.from_numpy(block)
+    if total == 0:
+        raise decoders.empty(path)
 
 
 def read_segment(path: PathLike, sample_rate: int, start: int, count: int) -> Tensor:
-    """``load_audio(path, sample_rate)[0][start : start + count]``, without reading the rest."""
-    with _opened(path) as file:
-        resampler = Resampler(file.samplerate, sample_rate)
-        first, last = resampler.source_span(start, count)
-        if file.seekable():
-            file.seek(min(first, file.frames))
-        else:
-            sum(map(len, _blocks(file, path, first)))
-        samples = np.concatenate([np.zeros(0, np.float32), *_blocks(file, path, last - first)])
+    """``load_audio(path, sample_rate)[0][start : start + count]``, without holding the rest."""
+    source = decoders.source(path)
+    resampler = Resampler(source.rate, sample_rate)
+    first, last = resampler.source_span(start, count)
+    (samples,) = _checked([stretches.stretch(source, first, last)], path, mono=True)
     samples = resampler.cut(samples, first, start, count)
     if not len(samples):
         raise ValueError(f"{path} ends before the length in its header; the missing part can't be used")
     return torch.from_numpy(samples)
 
 
-def load_audio(path: PathLike, sample_rate: int | None = None) -> tuple[Tensor, int]:
-    """Read anything that libsndfile can, as a mono float32 ``(T,)`` tensor (the mean of the channels) and its rate.
+def load_audio(path: PathLike, sample_rate: int | None = None, *, mono: bool = True) -> tuple[Tensor, int]:
+    """Read an audio file as a float32 tensor, and its rate: the ``(T,)`` mean of the channels, or ``(channels, T)``.
 
     With ``sample_rate`` the audio is resampled to it. A file that can't be decoded, is empty or holds NaN raises a
     ``ValueError`` that names it.
     """
-    rate = audio_info(path)[1] if sample_rate is None else checks.whole("sample_rate", sample_rate)
+    rate = audio_rate(path) if sample_rate is None else checks.whole("sample_rate", sample_rate)
     limits.enforce("sample_rate", rate, limits.SAMPLE_RATE, "give it in Hz")
-    return torch.cat(list(stream_audio(path, rate))), rate
+    return torch.cat(list(stream_audio(path, rate, checks.flag("mono", mono))), -1).contiguous(), rate
 
 
 def save_audio(path: PathLike, audio: Tensor, sample_rate: int) -> None:
@@ -141,17 +127,20 @@ def save_audio(path: PathLike, audio: Tensor, sample_rate: int) -> None:
 
     kind = Path(path).suffix.lstrip(".").upper()
     kind = {"AIF": "AIFF"}.get(kind, kind)
-    if kind not in soundfile.available_formats() or kind == "RAW":
+    if kind not in soundfile.available_formats() or kind in ("RAW", "SD2"):
         raise ValueError(f"{path} does not end in an audio format that can be written; use .wav or .flac")
     samples = audio.detach().cpu().float().numpy()
     subtype = next((name for name in ("FLOAT", "PCM_24") if soundfile.check_format(kind, name)), None)
     peak = float(np.abs(samples).max(initial=0))
     if subtype != "FLOAT" and peak > 1:
         raise ValueError(f"the audio peaks at {peak:.3g}, which {kind} would clip to 1; write a .wav, which keeps it")
+    encoded = io.BytesIO()  # In memory, since encoders that finish a file on closing it do not say if that failed.
+    try:
+        with soundfile.SoundFile(encoded, "w", sample_rate, 1, subtype, format=kind) as file:
+            for start in range(0, len(samples), 2**16):  # The Vorbis encoder overflows its stack on long writes.
+                file.write(samples[start : start + 2**16])
+    except (soundfile.SoundFileError, AssertionError) as error:
+        reason = getattr(error, "error_string", "it stopped short").rstrip(". ")
+        raise ValueError(f"{kind} can't hold this audio ({reason}), so {path} was not written; use .wav") from None
     with atomic(path) as draft:
-        try:
-            with soundfile.SoundFile(_native(draft), "w", sample_rate, 1, subtype, format=kind) as file:
-                for start in range(0, len(samples), 2**16):  # The Vorbis encoder overflows its stack on long writes.
-                    file.write(samples[start : start + 2**16])
-        except (soundfile.SoundFileError, AssertionError) as error:
-            raise OSError(getattr(error, "error_string", "the disk may be full")) from None
+        draft.write_bytes(encoded.getbuffer())

@@ -31,12 +31,12 @@ def _resampler(down: int, up: int) -> Callable[[np.ndarray], np.ndarray]:
     if down * up <= 2**22 and _torchaudio() is not None:
         with torch.inference_mode(False), torch.device("cpu"):
             layer = _torchaudio().transforms.Resample(down, up, "sinc_interp_kaiser", _ZEROS, _ROLLOFF, _BETA)
-        return lambda samples: layer(torch.from_numpy(samples)).numpy()
+        return lambda samples: layer(torch.from_numpy(np.ascontiguousarray(samples))).numpy()
     from scipy import signal
 
     wide = max(down, up)
     taps = signal.firwin(2 * round(_ZEROS * wide / _ROLLOFF) + 1, _ROLLOFF / wide, window=("kaiser", _BETA))
-    return lambda samples: signal.resample_poly(samples, up, down, window=taps).astype(np.float32)
+    return lambda samples: signal.resample_poly(samples, up, down, -1, taps).astype(np.float32)
 
 
 class Resampler:
@@ -58,20 +58,21 @@ class Resampler:
 
     def cut(self, samples: np.ndarray, first: int, start: int, count: int) -> np.ndarray:
         """Up to ``count`` results from ``start``, out of source samples that begin at ``first``."""
-        if self.down != self.up and len(samples):
+        if self.down != self.up and samples.size:
             samples = _resampler(self.down, self.up)(samples)
         skip = start - first // self.down * self.up
-        return samples[skip : skip + count]
+        return samples[..., skip : skip + count]
 
     def stream(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Time is the last axis."""
         held, first, done = np.zeros(0, np.float32), 0, 0
         for block in blocks:
-            held = np.concatenate([held, block])
-            ready = (first + len(held) - self.margin) * self.up // self.down - done
+            held = np.concatenate([held, block], -1) if held.size else block
+            ready = (first + held.shape[-1] - self.margin) * self.up // self.down - done
             if ready > 0:
                 yield self.cut(held, first, done, ready)
                 done += ready
                 keep = self.source_span(done, 0)[0]
-                held, first = held[keep - first :], keep
-        if (rest := self.length(first + len(held)) - done) > 0:
+                held, first = held[..., keep - first :], keep
+        if (rest := self.length(first + held.shape[-1]) - done) > 0:
             yield self.cut(held, first, done, rest)
