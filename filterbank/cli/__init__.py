@@ -21,11 +21,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             print("filterbank: interrupted", file=sys.stderr)
             return 130
-        except (ValueError, TypeError, OSError, FloatingPointError, ImportError) as error:
+        except Exception as error:  # Settings reach torch's and Lightning's own classes, which fail in any way.
             if os.environ.get("FILTERBANK_TRACEBACK"):
                 raise
-            print(f"filterbank: error: {error}", file=sys.stderr)
+            print(f"filterbank: error: {_one_line(error)}", file=sys.stderr)
             return 1
+
+
+def _one_line(error: Exception) -> str:
+    text = " ".join(str(error).split("\n"))
+    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and "memory" in text):
+        return f"out of memory; use shorter audio, fewer filters or a smaller batch ({text:.200})"
+    if isinstance(error, ValueError | TypeError | OSError | FloatingPointError | ImportError):
+        return text
+    return f"{type(error).__name__}: {text:.400}; check the settings, or set FILTERBANK_TRACEBACK=1 to see where"
 
 
 def _dispatch(args: list[str]) -> int:

@@ -1,15 +1,19 @@
 """From the parsed arguments of the commands that do not train to their workflows."""
 
+import zipfile
 from argparse import Namespace
 from typing import Any
 
 from ..bank import Gammatone
+from ..core.files import PathLike, existing_file
 from ..layers.analysis import Analysis
-from ..layers.cochleagram import Cochleagram
+from ..layers.loading import load
 from ..layers.synthesis import Synthesis
 from ..workflows import coding
-from ..workflows.features import FrontEnd, extract
+from ..workflows.features import Framer, FrontEnd, extract
 from ..workflows.identify import identify as identify_files
+
+_FRAMING = ("hop_length", "win_length", "compression")
 
 
 def _given_bank(options: Namespace) -> Gammatone | None:
@@ -26,9 +30,31 @@ def _pick(options: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := vars(options)[name]) is not None}
 
 
+def _opened(path: PathLike) -> Any:
+    """A bank, a saved layer, or the classifier in a checkpoint."""
+    if not zipfile.is_zipfile(existing_file(path)) and not str(path).lower().endswith(".ckpt"):
+        return load(path)
+    from ..training.stored import load_classifier
+
+    return load_classifier(path)
+
+
+def _given_front_end(options: Namespace) -> Framer | None:
+    if options.front_end is None:
+        return None
+    for name in ("bank", "sample_rate", "n_filters", "f_min", "f_max", *_FRAMING):
+        if vars(options).get(name) is not None:
+            raise ValueError(f"--front_end already sets --{name}; pass one of them")
+    found = _opened(options.front_end)
+    if isinstance(layer := getattr(found, "front_end", found), Framer):
+        return layer
+    cure = "pass it as --bank" if isinstance(found, Gammatone) else "it must be a layer that makes frames of audio"
+    raise ValueError(f"{options.front_end} holds a {type(found).__name__}; {cure}")
+
+
 def features(options: Namespace) -> str:
-    framing = _pick(options, "sample_rate", "hop_length", "win_length", "compression")
-    front_end = FrontEnd(_given_bank(options), _pick(options, "n_filters", "f_min", "f_max"), **framing)
+    saved, flags = _given_front_end(options), _pick(options, "sample_rate", "keep_channels", *_FRAMING)
+    front_end = FrontEnd(_given_bank(options), _pick(options, "n_filters", "f_min", "f_max"), saved=saved, **flags)
     return extract(options.audio, options.out, front_end, **_pick(options, "overwrite", "strict"))
 
 
@@ -50,19 +76,32 @@ def identify(options: Namespace) -> str:
 def plot(options: Namespace) -> str:
     from ..workflows.picture import draw
 
-    return draw(options.source, options.out, bank=_given_bank(options), overwrite=options.overwrite)
+    through, stored = _given_front_end(options) or _given_bank(options), None
+    if options.source.suffix.lower() in (".json", ".ckpt"):
+        found = _opened(options.source)
+        if not isinstance(stored := getattr(found, "bank", found), Gammatone):
+            raise ValueError(f"{options.source} holds a {type(found).__name__}, which has no bank to draw")
+    return draw(options.source, options.out, stored=stored, through=through, overwrite=options.overwrite)
 
 
 def export(options: Namespace) -> str:
-    from ..export import export_layer
+    from ..export import export_layer, export_model
 
-    bank, framing = Gammatone.load(options.bank), _pick(options, "hop_length", "win_length", "compression")
-    layer: Analysis | Synthesis | Cochleagram
-    if options.layer == "cochleagram":
-        layer = FrontEnd(bank, {}, **framing).layer(bank.sample_rate)
-    elif framing:
-        raise ValueError("--compression, --hop_length and --win_length are for --layer cochleagram only")
-    else:
-        layer = Analysis(bank) if options.layer == "analysis" else Synthesis(bank)
-    error = export_layer(layer, options.out, overwrite=options.overwrite)
-    return f"Wrote {options.out}, which is within {error:.1e} of the layer at other lengths and batch sizes."
+    found, framing, write = _opened(options.file), _pick(options, *_FRAMING), export_layer
+    if isinstance(found, Gammatone):
+        if options.layer in (None, "cochleagram"):
+            found = FrontEnd(found, {}, **framing).layer(found.sample_rate)
+        elif framing:
+            raise ValueError("--compression, --hop_length and --win_length are for --layer cochleagram only")
+        else:
+            found = Analysis(found) if options.layer == "analysis" else Synthesis(found)
+    elif hasattr(found, "front_end") and options.layer == "cochleagram" and not framing:
+        found = found.front_end
+    elif framing or options.layer:
+        raise ValueError(f"{options.file} already sets --{next(iter(framing), 'layer')}; leave it out")
+    elif hasattr(found, "front_end"):
+        write = export_model  # type: ignore[assignment]
+    error = write(found, options.out, overwrite=options.overwrite)
+    rate = f" It takes {found.bank.sample_rate} Hz." if hasattr(found, "bank") else ""
+    names = f" Its {len(found.classes)} class names are stored in it." if write is not export_layer else ""
+    return f"Wrote {options.out}, which is within {error:.1e} of the original at other sizes.{rate}{names}"

@@ -37,6 +37,7 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
     features.add_argument("--f_min", type=float, help="lowest centre in Hz, without --bank (default 60)")
     features.add_argument("--f_max", type=float, help="highest centre in Hz, without --bank (default 0.95 of Nyquist)")
     features.add_argument("--strict", action="store_true", help="stop at a file that can't be read")
+    features.add_argument("--keep_channels", action="store_true", help="write (channels, C, frames), not their mean's")
 
     encode = command(commands.encode, "turn audio into events by matching pursuit", "a .csv or .npz file")
     encode.add_argument("audio", metavar="AUDIO")
@@ -55,17 +56,27 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
     identify.add_argument("--max_latency", type=int, default=0, help="also fit latencies of up to this many samples")
 
     plot = command(commands.plot, "draw a bank's responses or a recording's cochleagram", "a .png, .svg or .pdf file")
-    plot.add_argument("source", type=Path, metavar="BANK_OR_AUDIO")
+    plot.add_argument(
+        "source", type=Path, metavar="FILE", help="audio, a bank, a saved layer or a classifier's checkpoint"
+    )
 
-    export = command(commands.export, "write a layer that runs without this package", "an .onnx or .pt2 file")
-    export.add_argument("bank", metavar="BANK")
-    export.add_argument("--layer", choices=["cochleagram", "analysis", "synthesis"], default="cochleagram")
+    export = command(
+        commands.export, "write a layer or a classifier that runs without this package", "an .onnx or .pt2 file"
+    )
+    export.add_argument("file", metavar="FILE", help="a bank, a saved layer or a classifier's checkpoint")
+    export.add_argument(
+        "--layer", choices=["cochleagram", "analysis", "synthesis"], help="for a bank (default cochleagram)"
+    )
 
     for each in (features, encode, render):
         fallback = ", or else 16000" if each is render else ""
         each.add_argument("--sample_rate", type=int, help=f"in Hz, without --bank (default: the file's own{fallback})")
+    for each in (features, plot):
+        each.add_argument(
+            "--front_end", metavar="FILE", help="a saved layer or a classifier's checkpoint, in place of --bank"
+        )
     for each in (features, export):
-        each.add_argument("--compression", choices=["pcen", "log", "power", "none"], help="default pcen")
+        each.add_argument("--compression", choices=["pcen", "log", "db", "power", "none"], help="default pcen")
         each.add_argument("--hop_length", type=int, help="in samples (default 10 ms)")
         each.add_argument("--win_length", type=int, help="in samples (default 25 ms)")
     return parser

@@ -47,8 +47,6 @@ _NOISE = (
     r"(?s).*jsonargparse.*deprecat",
     r"(?s).*deprecated in v\d",
 )
-# What --optimizer.* flags change. Without any, the config names no optimiser and the task chooses.
-_OPTIMIZER = {"class_path": "torch.optim.Adam", "init_args": {"lr": 0.02}}
 _HELP = "; see `filterbank fit --help`"
 
 
@@ -101,14 +99,20 @@ class _Command(LightningCLI):
         checkpoint, bank, names_optimizer = layering.starting_point(rest)
         self.stored, self.from_bank = layering.from_checkpoint(checkpoint, command) if checkpoint else None, bool(bank)
         base = layering.from_bank(bank, command) if bank else self.stored
-        if names_optimizer and not (base or {}).get("optimizer"):
-            base = (base or {}) | {"optimizer": _OPTIMIZER}
-        self.config = parser.parse_args([command, *(["--config", json.dumps(base)] if base else []), *rest])
+
+        def parse(**more: Any) -> type[BankTask]:
+            under = (base or {}) | more
+            self.config = parser.parse_args([command, *(["--config", json.dumps(under)] if under else []), *rest])
+            return pkgutil.resolve_name(self.config[command].model.class_path)
+
+        if not names_optimizer or (base or {}).get("optimizer"):
+            task = parse()
+        elif (task := parse(optimizer=_adam(BankTask))).default_lr != BankTask.default_lr:
+            parse(optimizer=_adam(task))
         self.config[command].bank = None  # Its values are in the config now, which so stands by itself.
         # Lightning would next lay the checkpoint's settings over the user's, so the path is held back until then.
         self.checkpoint, self.config[command].ckpt_path = checkpoint, None
         if self.stored:
-            task = pkgutil.resolve_name(self.config[command].model.class_path)
             layering.refuse_overridden(self.stored, self._as_dict(command), task, command)
 
     def _as_dict(self, command: str) -> dict[str, Any]:
@@ -146,6 +150,8 @@ class _Command(LightningCLI):
         self.run.config = yaml.safe_dump(whole, sort_keys=False)
 
         options = built.trainer
+        if options.accelerator == "auto" and str(options.devices) == "1" and self.model.prefers_cpu(data):
+            options.accelerator = "cpu"
         extras = [self.run if command == "fit" else Results()]
         if options.enable_progress_bar is not False and not any(
             "Progress" in type(c).__name__ for c in _listed(options.callbacks)
@@ -153,6 +159,9 @@ class _Command(LightningCLI):
             extras.append(_ProgressBar())
         plugins = [*_listed(options.plugins), SafeCheckpoints()]
         self.trainer = Trainer(**{**options, "callbacks": _listed(options.callbacks) + extras, "plugins": plugins})
+        if self.trainer.is_global_zero:
+            ranks = f", in {self.trainer.world_size} processes" * (self.trainer.world_size > 1)
+            print(f"Running on {self.trainer.strategy.root_device.type}{ranks}.")
 
     def _check_what_is_scored(self, command: str, data: Namespace) -> None:
         if not self.stored and self.model.needs_checkpoint:
@@ -183,6 +192,11 @@ class _Command(LightningCLI):
     def predict(self, **kwargs: Any) -> None:
         kwargs["return_predictions"] = False  # They are written as they come.
         self.trainer.predict(**kwargs)
+
+
+def _adam(task: type[BankTask]) -> dict[str, Any]:
+    """What --optimizer.* flags change. Without any, the config names no optimiser and the task chooses."""
+    return {"class_path": "torch.optim.Adam", "init_args": {"lr": task.default_lr}}
 
 
 def _listed(value: Any) -> list[Any]:

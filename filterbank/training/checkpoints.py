@@ -9,7 +9,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ..core.files import PathLike, atomic, check_version, existing_file
 
-VERSION = 2  # Version 1 has no "method", and was always trained by gradient.
+VERSION = 2  # Version 1 has no "method", and was always trained by gradient; nor has its classifier a "spectrum".
 KEY = "filterbank"
 
 

@@ -1,5 +1,6 @@
 """The task that trains a cochleagram and a small network together to classify recordings."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -8,9 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..algorithms import placement
+from ..backends.precision import floored
+from ..bank import Gammatone
 from ..core import checks
 from ..layers.cochleagram import Cochleagram
-from .data import Batch
+from .data import Batch, Item
 from .metrics import Metric
 from .task import BankTask
 
@@ -18,15 +22,19 @@ from .task import BankTask
 class Classify(BankTask):
     """A cochleagram, three conv1d layers and pooling over time. No item's result depends on the others in its batch.
 
+    The network sees how each band changes about its mean and, apart from that, the shape of the means across bands.
+
     Args:
         classes: The labels' names. On the command line the default is all that the data have.
         channels: The width of the network.
-        compression: "pcen", "log" or "power".
+        compression: "pcen", "log", "db" or "power".
     """
 
     shown: ClassVar = {"accuracy": Metric("accuracy", "%")}
     fixed_by_weights = (*BankTask.fixed_by_weights, "classes", "channels", "compression")
+    default_lr, placing_items = 0.003, 2000
     classes: list[str]
+    spectrum: nn.Linear | None  # None in a classifier of version 1, which saw only the changes
 
     def __init__(
         self,
@@ -49,24 +57,31 @@ class Classify(BankTask):
         )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in sizes)
         self.head = nn.Linear(2 * width, len(self.classes))
+        self.spectrum = nn.Linear(self.bank.n_filters, width, bias=False)
 
-    def forward(self, audio: Tensor, lengths: Tensor) -> Tensor:
+    def forward(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
         """``(B, classes)`` logits."""
         x = self.front_end(audio, lengths)
-        real = (torch.arange(x.size(2), device=x.device) * self.front_end.hop_length < lengths[:, None])[:, None]
+        real = torch.ones_like(x[:, :1], dtype=torch.bool)
+        if lengths is not None:
+            real = (torch.arange(x.size(2), device=x.device) * self.front_end.hop_length < lengths[:, None])[:, None]
         count = real.sum(2, keepdim=True).clamp(min=1)
-        x = (x - (x * real).sum(2, keepdim=True) / count) * real  # Each band's mean is mostly speaker and microphone.
-        x = x * torch.rsqrt(x.square().sum(2, keepdim=True).mean(1, keepdim=True) / count + 1e-8)
+        means = (x * real).sum(2, keepdim=True) / count
+        x, shape = (x - means) * real, (means - means.mean(1, keepdim=True))[:, :, 0]
+        change = x.square().sum(2, keepdim=True).mean(1, keepdim=True) / count
+        x, steady = x * torch.rsqrt(floored(change, 1e-8)), None
+        if self.spectrum is not None:
+            steady = self.spectrum(shape * torch.rsqrt(floored(shape.square().mean(1, keepdim=True), 1e-6)))[:, None]
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
-            x = norm(convolution(x).transpose(1, 2)).transpose(1, 2).relu() * real
+            x = convolution(x).transpose(1, 2)
+            x, steady = norm(x if steady is None else x + steady).transpose(1, 2).relu() * real, None
         return self.head(torch.cat([(x / count).sum(2), x.amax(2)], 1))
 
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         logits = self._logits(batch)
-        right = (logits.argmax(1) == batch.label).float()
-        return functional.cross_entropy(logits, batch.label, reduction="none"), torch.stack(
-            [right, torch.ones_like(right)], 1
-        )
+        guess = logits.argmax(1)
+        figures = torch.stack([guess == batch.label, torch.ones_like(guess), batch.label, guess], 1)
+        return functional.cross_entropy(logits, batch.label, reduction="none"), figures.float()
 
     def describe(self, sums: np.ndarray) -> dict[str, float]:
         return {"accuracy": float(sums[0] / sums[1])}
@@ -78,5 +93,40 @@ class Classify(BankTask):
     def write_prediction(self, prediction: Tensor, path: Path) -> dict[str, object]:
         return {"label": self.classes[int(prediction.argmax())], "probability": float(prediction.max())}
 
+    def setup(self, stage: str) -> None:
+        if self.trainer.precision in ("16-true", "bf16-true"):
+            mixed = self.trainer.precision.replace("true", "mixed")
+            raise ValueError(f'precision "{self.trainer.precision}" would detune the filters; use "{mixed}"')
+        super().setup(stage)
+
+    def place(self, items: Iterable[Item], low: float, high: float) -> tuple[Tensor, Tensor]:
+        """Where the classes' spectra differ most."""
+        rate = self.bank.sample_rate
+        spectra, labels = zip(*((placement.spectrum(item.audio, rate), item.label) for item in items), strict=True)
+        return placement.cells(
+            placement.separation(torch.stack(spectra), labels), self.bank.n_filters, rate / 2, low, high
+        )
+
+    def keep(self) -> dict[str, Any]:
+        pairs = [(row[4:6] / row[3]).round().astype(int).tolist() for row in self.file_sums.values() if len(row) == 6]
+        saveable = isinstance(self.front_end, Cochleagram)
+        return {"label_and_guess": pairs} | ({"front_end.json": self.front_end.document()} if saveable else {})
+
+    def sections(self, best: Gammatone, held_out: list[Item], kept: dict[str, Any]) -> dict[str, str]:
+        from ..drawing import confusion
+
+        pairs = kept.get("label_and_guess")
+        return {"Confusion": confusion.section(self.classes, pairs)} if pairs else {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "spectrum"):
+            self.spectrum = None
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if prefix + "head.weight" in state_dict and prefix + "spectrum.weight" not in state_dict:
+            self.spectrum = None
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
     def _logits(self, batch: Batch) -> Tensor:
-        return self(batch.audio, torch.tensor(batch.lengths).to(batch.audio.device, non_blocking=True))
+        return self(batch.audio, torch.tensor(batch.lengths).to(batch.audio.device, non_blocking=batch.audio.is_cuda))

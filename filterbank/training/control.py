@@ -37,13 +37,15 @@ def candidate(start: dict[str, Any], f_min: float, width: float) -> Control:
 def choose(start: dict[str, Any], pieces: Sequence[Tensor], events_per_second: float) -> Control:
     """The grid's best on these pieces of training audio."""
     rate = start["sample_rate"]
-    audio, lengths = pad_sequence(list(pieces), batch_first=True), [len(piece) for piece in pieces]
-    counts = [math.ceil(length * events_per_second / rate) for length in lengths]
-
-    def score(control: Control) -> float:
-        residual = learning.code(learning.atoms(control.bank), audio, lengths, counts)[1]
-        return float(losses.snr(audio - residual, audio).mean())
-
     lowest = [hz for hz in LOWEST_CENTRES if hz < 0.4 * rate] or [rate / 20]
-    with torch.no_grad():
-        return max((candidate(start, *point) for point in itertools.product(lowest, WIDTHS)), key=score)
+    grid = [candidate(start, *point) for point in itertools.product(lowest, WIDTHS)]
+    return grid[best([control.bank for control in grid], pieces, events_per_second)]
+
+
+@torch.no_grad()
+def best(banks: Sequence[Gammatone], pieces: Sequence[Tensor], events_per_second: float) -> int:
+    """Which of the banks codes the pieces at the highest mean SNR."""
+    audio, lengths = pad_sequence(list(pieces), batch_first=True), [len(piece) for piece in pieces]
+    counts = [math.ceil(length * events_per_second / banks[0].sample_rate) for length in lengths]
+    residuals = (learning.code(learning.atoms(bank), audio, lengths, counts)[1] for bank in banks)
+    return int(torch.stack([losses.snr(audio - residual, audio).mean() for residual in residuals]).argmax())

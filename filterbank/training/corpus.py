@@ -9,6 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..core import checks
+from ..core.files import relative
 from ..io.audio import audio_info, find_audio
 from ..io.resample import Resampler
 from .data import BankData
@@ -23,6 +24,12 @@ class Recording(NamedTuple):
 
     def length(self, sample_rate: int) -> int:
         return Resampler(self.rate, sample_rate).length(self.frames)
+
+
+def some_of(recordings: list[Recording], count: int) -> list[Recording]:
+    """Always the same few, in their order: at least one, but never all."""
+    count = min(max(count, 1), len(recordings) - 1)
+    return [recordings[i] for i in sorted(np.random.RandomState(0).permutation(len(recordings))[:count])]
 
 
 class FileData(BankData):
@@ -53,10 +60,10 @@ class FileData(BankData):
         self._scanned: dict[str, list[Recording]] = {}
 
     def recordings(self, path: str) -> list[Recording]:
-        """The files whose headers can be read. No audio is decoded."""
+        """The files that can be read. Only compressed ones are decoded, for their true lengths."""
         if path not in self._scanned:
             found, problems = [], {}
-            for file in tqdm(find_audio(path), "Reading headers", unit=" files", delay=2, leave=False):
+            for file in tqdm(find_audio(path), "Measuring files", unit=" files", delay=2, leave=False):
                 try:
                     found.append(Recording(file, *audio_info(file)))
                 except (ValueError, OSError) as error:
@@ -68,7 +75,7 @@ class FileData(BankData):
         return self._scanned[path]
 
     def short_name(self, name: str) -> str:
-        return os.path.relpath(name, self.path) if os.path.isdir(self.path) else super().short_name(name)
+        return relative(name, self.path) if os.path.isdir(self.path) else super().short_name(name)
 
     def report(self, problems: dict[str, str]) -> None:
         for name, problem in problems.items():
@@ -91,16 +98,16 @@ class FileData(BankData):
         """The files that a part may draw on."""
         return self.recordings(self.path)
 
+    def held_out(self, recordings: list[Recording]) -> list[Recording]:
+        """The ones to validate on."""
+        return some_of(recordings, min(round(self.val_fraction * len(recordings)), MAX_VALIDATION_FILES))
+
     def split(self, part: str) -> list[Recording]:
         """The files of a part. "test" and "predict" take all of ``path``; the same files are always held out."""
         everything = self.pool(part)
         if part not in ("train", "val"):
             return everything
-        if self.val_path:
-            held = self.recordings(self.val_path)
-        else:
-            count = min(max(1, round(self.val_fraction * len(everything))), len(everything) - 1, MAX_VALIDATION_FILES)
-            held = [everything[i] for i in sorted(np.random.RandomState(0).permutation(len(everything))[:count])]
+        held = self.recordings(self.val_path) if self.val_path else self.held_out(everything)
         if part == "val":
             return held
         names = {os.path.abspath(recording.path) for recording in held}

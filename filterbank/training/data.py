@@ -84,9 +84,12 @@ class Items(Dataset[Item]):
         raise NotImplementedError
 
     def spread(self, most: int) -> list[Item]:
+        return list(self.each(most))
+
+    def each(self, most: int) -> Iterator[Item]:
         """Up to ``most`` readable items from all over the set, the same on every rank."""
         indices = np.unique(np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int))
-        return [item for index in indices if not (item := self[int(index), 0, 1.0]).problem]
+        return (item for index in indices if not (item := self[int(index), 0, 1.0]).problem)
 
     def __getitem__(self, key: tuple[int, int, float]) -> Item:
         index, seed, weight = key

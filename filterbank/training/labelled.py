@@ -1,6 +1,8 @@
 """Recordings that each have one class."""
 
+import collections
 import os
+import posixpath
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -10,9 +12,10 @@ import numpy as np
 
 from ..bank import Gammatone
 from ..core import checks
+from ..core.files import relative
 from ..io.audio import read_segment
 from ..io.tables import read_table
-from .corpus import FileData, Recording
+from .corpus import MAX_VALIDATION_FILES, FileData, Recording, some_of
 from .data import Item, Items
 
 _ALIASES = {"filename": "file", "file_name": "file", "path": "file", "class": "label", "category": "label"}
@@ -29,7 +32,7 @@ def read_labels(path: str) -> dict[str, str]:
     labels: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for row, (file, label) in enumerate(zip(table.text("file"), table.text("label"), strict=True)):
-        name, label = _composed(os.path.normpath(file.replace("\\", "/"))), _composed(label)
+        name, label = _composed(posixpath.normpath(file.replace("\\", "/"))), _composed(label)
         likeness = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
         if len(likeness) > 1 and spellings.setdefault(likeness, label) != label:  # "a" and "A" may well differ.
             raise table.fault(row, f"{label!r} and {spellings[likeness]!r} would be two classes; spell them alike")
@@ -44,9 +47,12 @@ class LabelledFolder(FileData):
     Args:
         labels: A table with the columns file (relative to ``path``) and label. The default is labels.csv in ``path``.
         label_pattern: A regular expression whose first group, in the file's name, is the label.
-        test_pattern: Files whose relative path matches this are the test set, and are never trained or validated on.
+        test_pattern: Files whose relative path, written with /, matches this are the test set. They are never trained
+            or validated on.
         max_seconds: Longer files are cropped: at random for training, and to their middle otherwise.
     """
+
+    _by_class = True
 
     def __init__(
         self,
@@ -71,25 +77,43 @@ class LabelledFolder(FileData):
         self.max_seconds = checks.number("max_seconds", max_seconds, 0)
         self._tables: dict[str, dict[str, str]] = {}
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"split_by_class": self._by_class}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._by_class = state_dict.get("split_by_class", False)  # A run of version 1 keeps its held-out files.
+
+    def held_out(self, recordings: list[Recording]) -> list[Recording]:
+        """The same share of each class, so that every class is trained on."""
+        if not self._by_class:
+            return super().held_out(recordings)
+        classes = collections.defaultdict(list)
+        for recording in recordings:
+            classes[self.label(recording.path, self.path)].append(recording)
+        share = min(self.val_fraction, MAX_VALIDATION_FILES / len(recordings))
+        held = {recording for own in classes.values() for recording in some_of(own, round(share * len(own)))}
+        return [recording for recording in recordings if recording in held]
+
     def label(self, file: str, root: str) -> str:
         if self.label_pattern:
             if (match := self.label_pattern.search(os.path.basename(file))) is None:
                 raise ValueError(f"{file} does not match label_pattern {self.label_pattern.pattern!r}")
             return match[1]
-        relative, table = os.path.relpath(file, root), self.labels or os.path.join(root, "labels.csv")
+        inside, table = relative(file, root), self.labels or os.path.join(root, "labels.csv")
         if self.labels or table in self._tables or os.path.isfile(table):
             if table not in self._tables:
                 self._tables[table] = read_labels(table)
-            for key in map(_composed, (relative, os.path.abspath(file), os.path.basename(file))):
+            for key in map(_composed, (inside, os.path.abspath(file).replace(os.sep, "/"), os.path.basename(file))):
                 if key in self._tables[table]:
                     return self._tables[table][key]
-            raise ValueError(f"{table} has no row for {relative}; add one, or move the file away")
-        if os.sep not in relative:
+            raise ValueError(f"{table} has no row for {inside}; add one, or move the file away")
+        if "/" not in inside:
             raise ValueError(
                 f"{file} has no label; put it in a subfolder named for its class, "
                 "or set --data.labels or --data.label_pattern"
             )
-        return relative.split(os.sep)[0]
+        return inside.split("/")[0]
 
     def suggest(self, setting: str) -> Any:
         if setting == "classes":
@@ -101,9 +125,7 @@ class LabelledFolder(FileData):
         if self.test_pattern is None or part == "predict":
             return everything
         kept = [
-            r
-            for r in everything
-            if bool(self.test_pattern.search(os.path.relpath(r.path, self.path))) == (part == "test")
+            r for r in everything if bool(self.test_pattern.search(relative(r.path, self.path))) == (part == "test")
         ]
         if not kept:
             raise ValueError(f"test_pattern {self.test_pattern.pattern!r} leaves no files in {self.path} for {part}")
@@ -115,7 +137,9 @@ class LabelledFolder(FileData):
         if task.classes is None:
             raise ValueError("labelled files need a task with classes; add --model Classify")
         if not recordings:
-            raise ValueError(f"{self.path} has too few files to hold any out for validation; add more, or set val_path")
+            raise ValueError(
+                f"{self.path} has no class of two files, so none can be held out; add more, or set val_path"
+            )
         index = {name: number for number, name in enumerate(task.classes)}
         root, numbers = self.val_path if part == "val" and self.val_path else self.path, []
         for recording in recordings:

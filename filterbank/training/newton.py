@@ -22,7 +22,7 @@ from .task import gather
 _FIRST_RATE, _LAST_RATE = 6.0, 0.4  # Pursuit has fitted the events to the old atoms, so a plain step is far too short.
 _HELD = 0.2  # The rate holds for this share of the steps, and then falls geometrically.
 _RESEEDING = 0.6  # of the steps
-_DETUNED, _DETUNING = 0.4, 0.1  # The share of the pieces, and by how much at most.
+_DETUNING, _MOST_DETUNING = 0.25, 0.4  # in log frequency: the share of a piece's own spread, and the limit
 _KNOWN_SAMPLES = 2**18  # filters x samples taken from each segment whose events are known
 
 
@@ -52,18 +52,18 @@ class Newton(torch.optim.Optimizer):
     def finished(self) -> bool:
         return self.memory["taken"] >= self.steps
 
-    def code(self, segments: list[tuple[str, Tensor]], events_per_sample: float) -> list[tuple[Tensor, Tensor]]:
-        """Pursue a piece of each of these named segments. Returns each piece's estimate and target."""
-        pieces = [self._piece(name, audio.cpu().float()) for name, audio in segments]
+    def code(self, segments: list[Tensor], events_per_sample: float) -> list[tuple[Tensor, Tensor]]:
+        """Pursue a piece of each of these segments. Returns each piece's estimate and target."""
+        pieces = [self._piece(audio.cpu().float()) for audio in segments]
         counts, audio = [math.ceil(len(p) * events_per_sample) for p in pieces], pad_sequence(pieces, batch_first=True)
         evidence, residual = learning.code(learning.atoms(self.bank), audio, [len(p) for p in pieces], counts)
         self._evidence.append(evidence)
         return [(piece - left[: len(piece)], piece) for piece, left in zip(pieces, residual, strict=True)]
 
-    def note(self, name: str, audio: Tensor, events: Events) -> None:
+    def note(self, audio: Tensor, events: Events) -> None:
         """Take a segment whose events are known."""
         most = max(_KNOWN_SAMPLES // self.bank.n_filters, 2 * self.bank.kernel_size)
-        part = _stretch(self._random(name, audio), len(audio), most)
+        part = _stretch(self._random(audio), len(audio), most)
         time, channel, amplitude = (row.cpu() for row in events)
         self._known.append(Recording(Events(time - part.start, channel, amplitude), audio[part].cpu()))
 
@@ -82,19 +82,28 @@ class Newton(torch.optim.Optimizer):
         self.memory["taken"] += 1
         return loss
 
-    def _random(self, name: str, audio: Tensor) -> np.random.Generator:
-        """The same on whichever rank the segment falls."""
-        key = zlib.crc32(name.encode(errors="replace") + audio[:64].float().cpu().numpy().tobytes())
-        return np.random.default_rng([self.memory["taken"], key])
+    def _random(self, audio: Tensor) -> np.random.Generator:
+        """The same on whichever rank the segment falls, and wherever its file lies."""
+        return np.random.default_rng(
+            [self.memory["taken"], len(audio), zlib.crc32(audio.sign().char().cpu().numpy().tobytes())]
+        )
 
-    def _piece(self, name: str, audio: Tensor) -> Tensor:
-        """Some are played a little faster or slower, or a few files would draw every filter to their own pitches."""
-        random = self._random(name, audio)
+    def _piece(self, audio: Tensor) -> Tensor:
+        """Each is played faster or slower, or a few files would draw every filter to their own pitches.
+
+        A sound that keeps to a narrow band is moved less, since that band is what there is to learn.
+        """
+        random = self._random(audio)
         piece = audio[_stretch(random, len(audio), PIECE)]
-        if random.random() >= _DETUNED or "center_freq" not in self.bank.trainable or self.memory["has_events"]:
+        if "center_freq" not in self.bank.trainable or self.memory["has_events"]:
             return piece
-        length = 64 * round(len(piece) * math.exp(random.uniform(-_DETUNING, _DETUNING)) / 64)
-        return torch.fft.irfft(torch.fft.rfft(piece), length) if length else piece
+        spectrum = torch.fft.rfft(piece)
+        power = spectrum.abs().square().cumsum(0)
+        low, high = (torch.searchsorted(power, power[-1] * torch.tensor([0.1, 0.9])) + 1).tolist()
+        most = min(_DETUNING * math.log(high / low), _MOST_DETUNING)
+        length = 64 * round(len(piece) * math.exp(random.uniform(-most, most)) / 64)
+        # Slowing leaves the top empty, and the highest filter would give it up. So it is filled with its mirror image.
+        return torch.fft.irfft(torch.cat([spectrum, spectrum.flip(0)]), length) if length else piece
 
     def _from_pursuit(self, evidence: Evidence) -> None:
         taken, tied = self.memory["taken"], self.memory["has_events"]
@@ -121,7 +130,7 @@ class Newton(torch.optim.Optimizer):
         least_squares.descend(model, problem, sums, least_squares.Inverse(normal, model), 1e-6)
         self.memory.update(names=model.names, normal=normal)
         for name in model.names:
-            self.bank.leaf(name).copy_(model.row(name))
+            self.bank.leaf(name).copy_(model.row(name).to(self.bank.dtype))
         self.bank.follow()
 
 

@@ -29,6 +29,8 @@ from .task import BankTask, default_optimizer
 
 METHODS = ("auto", "newton", "gradient")
 LOSSES = ("p_norm", "si_sdr", "stft", "cochleagram")
+_LAYOUT = ("f_min", "f_max", "center_freq", "bandwidth", "scale", "kernel_size")
+_MOVED = ("center_freq", "bandwidth")
 
 
 class FitBank(BankTask):
@@ -117,6 +119,22 @@ class FitBank(BankTask):
         snr_db = 10 * np.log10(signal / (error + 1e-15 * signal))
         return {"snr_db": float(snr_db), "offset_share": float(offset / (signal + offset))}
 
+    def prefers_cpu(self, data: BankData) -> bool:
+        """Pursuit and the Gauss-Newton steps run there."""
+        return not data.has_events() or (self.method != "gradient" and not self._obstacle_to_newton())
+
+    def place(self, items: Iterable[Item], low: float, high: float) -> tuple[Tensor, Tensor]:
+        """Whichever codes the audio best: cells of its spectrum, or the tiling of a scale."""
+        items, rate, count = list(items), self.bank.sample_rate, self.bank.n_filters
+        centres, widths = super().place(items, low, high)
+        banks = [Gammatone(rate, center_freq=centres, bandwidth=(k * widths).clamp(0.11, rate / 2)) for k in (0.5, 1)]
+        banks += [
+            Gammatone.tiled(rate, count, scale, f_min=low, f_max=high) for scale in ("erb", "mel", "bark", "linear")
+        ]
+        pieces = self._pieces(items[:: -(-len(items) // 16)], PIECE // 2)
+        best = banks[control.best(banks, pieces, self.events_per_second) if pieces else 0].physical()
+        return best["center_freq"].detach(), best["bandwidth"].detach()
+
     def configure_callbacks(self) -> Any:
         return [SpareThreads()]
 
@@ -133,7 +151,7 @@ class FitBank(BankTask):
                 f'the checkpoint was trained by method "{self._trained_by}", and these settings ask for "{method}"; '
                 "leave them out, or start a new run from that run's bank with --bank bank.json"
             )
-        self._newton, optimizer = None, gradient()
+        self._newton, self._control, optimizer = None, None, gradient()
         if by_newton:
             data = getattr(self.trainer, "datamodule", None)
             optimizer = self._newton = Newton(self.bank, self.steps, isinstance(data, BankData) and data.has_events())
@@ -150,12 +168,12 @@ class FitBank(BankTask):
         with torch.no_grad():
             made = self.synthesis(batch.events, length=batch.audio.size(1)) if any(batch.has_events) else None
             for index in np.flatnonzero(batch.counted):
-                name, audio = batch.names[index], batch.audio[index, : batch.lengths[index]]
+                audio = batch.audio[index, : batch.lengths[index]]
                 if made is not None and batch.has_events[index]:
-                    self._newton.note(name, audio, Events(*(part[index] for part in batch.events)))
+                    self._newton.note(audio, Events(*(part[index] for part in batch.events)))
                     pairs.append((made[index, : len(audio)], audio))
                 else:
-                    segments.append((name, audio - constant_offset(self.bank, audio)))
+                    segments.append(audio - constant_offset(self.bank, audio))
             if segments:
                 pairs += self._newton.code(segments, self.events_per_second / self.bank.sample_rate)
             loss = sum(float(self._loss(*pair)) for pair in pairs) / max(len(pairs), 1)
@@ -169,6 +187,17 @@ class FitBank(BankTask):
 
     def on_train_start(self) -> None:
         self._stop_if_finished()
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        """No small step takes a filter far, so the first is to the control's layout, unless the user has chosen one."""
+        data, newton = getattr(self.trainer, "datamodule", None), self._newton
+        chosen = any(self.hparams.get(name) is not None for name in _LAYOUT)
+        if newton is None or newton.memory["taken"] or chosen or not isinstance(data, BankData):
+            return
+        untouched = all(values == self.start[name] for name, values in self.bank.settings().items() if name in _MOVED)
+        if untouched and set(_MOVED) <= set(self.bank.trainable) and (rival := self._choose_control(data)):
+            self.bank.assign({name: rival.bank.physical()[name] for name in _MOVED})
+            self.bank.follow()
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         super().on_train_batch_end(outputs, batch, batch_idx)
@@ -184,18 +213,15 @@ class FitBank(BankTask):
 
     def compare(self, data: BankData, batches: Callable[[], Iterable[Batch]]) -> dict[str, Any]:
         entries: dict[str, Any] = {"method": self._method_in_use}
-        if data.has_events() or not self.bank.carrier:
+        if (chosen := self._choose_control(data)) is None:
             return entries
-        pieces = self._pieces(data.items("train", self.bank).spread(16), PIECE // 2)
-        if not pieces:
-            return entries
-        self._control = chosen = control.choose(self.start, pieces, self.events_per_second)
         own = self.metrics, self.per_file
         chosen.bank.to(self.bank.device)
         self._scoring_control = True
         entries |= {f"{key}_control": value for key, value in self.evaluate(batches()).items() if "offset" not in key}
         entries |= {"val_files_control": self.per_file, "control": {"f_min": chosen.f_min, "erbs": chosen.width}}
         self._scoring_control, (self.metrics, self.per_file) = False, own
+        chosen.bank.cpu()
         return entries
 
     def remarks(self, summary: dict[str, Any]) -> list[str]:
@@ -206,15 +232,12 @@ class FitBank(BankTask):
             rival = summary["val_snr_db_control"]
             lines.append(f"The best of a grid of untrained banks ({self._control}) scores {rival:.2f} dB.")
             if rival >= after:
-                flag = f"--model.f_min {self._control.f_min:g}"
-                lines.append(
-                    f"Training did not beat that; try starting from {flag}, more --model.steps, or more audio."
-                )
+                lines.append("Training did not beat that; try --model.scale auto, more --model.steps, or more audio.")
         if (share := summary.get("val_offset_share_after", 0)) > NOTABLE_OFFSET:
             lines.append(f"A constant offset, {share:.1%} of the energy, was left out of the coding and of the SNR.")
         return lines
 
-    def sections(self, best: Gammatone, held_out: list[Item]) -> dict[str, str]:
+    def sections(self, best: Gammatone, held_out: list[Item], kept: dict[str, Any]) -> dict[str, str]:
         from . import coding_report
 
         pieces = self._pieces(held_out[:4], 2 * PIECE)
@@ -222,7 +245,7 @@ class FitBank(BankTask):
             return {}
         rivals = {"control": self._control.bank} if self._control else {}
         audio = torch.nn.utils.rnn.pad_sequence(pieces, batch_first=True)
-        banks = {"before": Gammatone(**self.start), **rivals, "after": best}
+        banks = {"before": Gammatone.from_settings(self.start), **rivals, "after": best}
         return {"Coding": coding_report.section(banks, audio, self.events_per_second)}
 
     def predict_step(self, batch: Batch, index: int = 0) -> Tensor:
@@ -243,6 +266,12 @@ class FitBank(BankTask):
     @property
     def _method_in_use(self) -> str:
         return "gradient" if self._newton is None else "newton"
+
+    def _choose_control(self, data: BankData) -> control.Control | None:
+        if self._control is None and not data.has_events() and self.bank.carrier:
+            pieces = self._pieces(data.items("train", self.bank).spread(16), PIECE // 2)
+            self._control = control.choose(self.start, pieces, self.events_per_second) if pieces else None
+        return self._control
 
     def _stop_if_finished(self) -> None:
         self.trainer.should_stop |= self._newton is not None and self._newton.finished
@@ -266,7 +295,7 @@ class FitBank(BankTask):
             "an optimiser": self.make_optimizer is not default_optimizer,
             "a learning-rate schedule": self.make_scheduler is not None,
             "learning_rates": self.learning_rates,
-            "gradient clipping": self.trainer.gradient_clip_val,
+            "gradient clipping": self._trainer is not None and self.trainer.gradient_clip_val,
             "a loss other than si_sdr or p_norm with p=2": (self.loss, self.p) != ("p_norm", 2)
             and self.loss != "si_sdr",
             "samples_per_period": self.bank.samples_per_period,

@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from ..core.files import write_text
+from ..core.files import together, write_text
 from ..io.tables import write_table
 from .run import new_folder, skipped_files, skipped_line
 from .task import gather
@@ -23,9 +23,10 @@ class Results(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._open(trainer)
         if trainer.is_global_zero:
-            _write_by_file(self.folder / "files.csv", pl_module.per_file)
             summary = {"sample_rate": pl_module.bank.sample_rate, **pl_module.metrics}
-            write_text(self.folder / "summary.json", json.dumps(summary, indent=2) + "\n")
+            with together():
+                _write_by_file(self.folder / "files.csv", pl_module.per_file)
+                write_text(self.folder / "summary.json", json.dumps(summary, indent=2) + "\n")
         self._close(trainer)
 
     on_test_end = on_validation_end

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import statistics
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from ..bank import Gammatone
 from ..bank.file import write_settings
-from ..core import checks
-from ..core.files import write_text
+from ..core import checks, documents
+from ..core.files import together, write_text
 from ..io.tables import write_table
 from .metrics import Metric
 from .task import gather
@@ -96,11 +97,7 @@ class Run(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         if not self.before:  # Ahead of the folder, so that data which can't be scored leave nothing behind.
             pl_module.evaluate(self._validation_batches(trainer))
-        self.folder = trainer.strategy.broadcast(
-            new_folder(trainer.default_root_dir) if trainer.is_global_zero else None
-        )
-        if trainer.is_global_zero:
-            write_text(self.path("config.yaml"), self.config)
+        self._open(trainer)
         if importlib.util.find_spec("tensorboard") is not None:
             trainer.loggers = [
                 *trainer.loggers,
@@ -109,10 +106,12 @@ class Run(Callback):
         if not self.before:
             self._record(trainer, pl_module)
             self.before = self.best
-        self._write(trainer)
-        self._save(trainer, "last")
-        if self.best["step"] == trainer.global_step:
-            self._save(trainer, "best")
+        with together():
+            self._write_best(trainer)
+            self._save(trainer, "last")
+            if self.best["step"] == trainer.global_step:
+                self._save(trainer, "best")
+        self._write_metrics(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self.losses.append(float(trainer.callback_metrics["train_loss"]))
@@ -133,6 +132,26 @@ class Run(Callback):
             pl_module.evaluate(self._validation_batches(trainer))
             self._validated(trainer, pl_module)
             self._save(trainer, "last")
+        self._finish(trainer, pl_module)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if (
+            self.folder is None and self.before
+        ):  # A run that had no step left, but may have stopped short of its report.
+            self._open(trainer)
+            self._write_best(trainer)
+            self._write_metrics(trainer)
+            self._finish(trainer, pl_module)
+            self.remarks.insert(0, "The run had already taken its last step; raise --trainer.max_epochs to go on.")
+
+    def _open(self, trainer: Trainer) -> None:
+        self.folder = trainer.strategy.broadcast(
+            new_folder(trainer.default_root_dir) if trainer.is_global_zero else None
+        )
+        if trainer.is_global_zero:
+            write_text(self.path("config.yaml"), self.config)
+
+    def _finish(self, trainer: Trainer, pl_module: Any) -> None:
         data: Any = trainer.datamodule  # type: ignore[attr-defined]
         compared = pl_module.compare(data, lambda: self._validation_batches(trainer))
         skipped = skipped_files(trainer)
@@ -147,20 +166,21 @@ class Run(Callback):
             summary[f"val_{key}_change"] = _change(key, self.before["files"], self.best["files"])
         summary |= compared | {"stopped_early": self._exhausted(), "skipped": skipped}
         summary |= {"val_files_before": self.before["files"], "val_files_after": self.best["files"]}
-        write_text(self.path("summary.json"), json.dumps(summary, indent=2) + "\n")
         self.summary, self.remarks = summary, pl_module.remarks(summary)
-        self._write_report(trainer, pl_module)
+        with together():
+            write_text(self.path("summary.json"), json.dumps(summary, indent=2) + "\n")
+            self._write_report(trainer, pl_module)
 
     def _write_report(self, trainer: Any, task: Any) -> None:
         from .report import Example, Outcome, run_html
 
-        best, example = Gammatone(**self.best["bank"]), None
+        best, example = Gammatone.from_settings(self.best["bank"]), None
         items = trainer.datamodule.items("val", best)
         held_out = [item for item in items.spread(8) if item.audio.any()]
         if held_out := held_out or [item for item in items.spread(64) if item.audio.any()]:
             example = Example(held_out[0].name, held_out[0].audio, *task.explain(best, held_out[0]))
-        outcome = Outcome(Gammatone(**task.start), best, self.history, self.summary, self.shown, example)
-        page = run_html(outcome, self.remarks, task.sections(best, held_out))
+        outcome = Outcome(Gammatone.from_settings(task.start), best, self.history, self.summary, self.shown, example)
+        page = run_html(outcome, self.remarks, task.sections(best, held_out, self.best.get("kept", {})))
         write_text(self.path("report.html"), page)
 
     def closing_words(self) -> str:
@@ -190,10 +210,11 @@ class Run(Callback):
         return itertools.islice(loader, count or len(loader))
 
     def _validated(self, trainer: Trainer, task: Any) -> None:
-        improved = self._record(trainer, task)
-        self._write(trainer)
-        if improved:
-            self._save(trainer, "best")
+        if self._record(trainer, task):
+            with together():
+                self._write_best(trainer)
+                self._save(trainer, "best")
+        self._write_metrics(trainer)
         trainer.should_stop = trainer.should_stop or self._exhausted()
 
     def _record(self, trainer: Trainer, task: Any) -> bool:
@@ -212,15 +233,27 @@ class Run(Callback):
         if self.best and sign * score <= sign * self.best["metrics"][task.monitor]:
             self.stale += 1
             return False
-        self.best = {"step": trainer.global_step, "metrics": task.metrics, "files": task.per_file}
+        self.best = {"step": trainer.global_step, "metrics": task.metrics, "files": task.per_file, "kept": task.keep()}
         self.best["bank"], self.stale = task.bank.settings(), 0
         return True
 
-    def _write(self, trainer: Trainer) -> None:
+    def _write_best(self, trainer: Trainer) -> None:
+        if trainer.is_global_zero:
+            with together():
+                write_settings(self.best["bank"], self.path("bank.json"))
+                for name, document in self.best.get("kept", {}).items():
+                    if name.endswith(".json"):
+                        documents.write(self.path(os.path.basename(name)), document)
+
+    def _write_metrics(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
             columns = ["epoch", "step", "train_loss", *self.before["metrics"]]
-            write_table(self.path("metrics.csv"), columns, ([row.get(c, "") for c in columns] for row in self.history))
-            write_settings(self.best["bank"], self.path("bank.json"))
+            try:
+                write_table(
+                    self.path("metrics.csv"), columns, ([row.get(c, "") for c in columns] for row in self.history)
+                )
+            except PermissionError as error:
+                warnings.warn(f"{error}. If it is open elsewhere, close it, and it will catch up.", stacklevel=2)
 
     def _save(self, trainer: Trainer, name: str) -> None:
         trainer.save_checkpoint(self.path("checkpoints", f"{name}.ckpt"), weights_only=False)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..bank import QUANTITIES, Gammatone
+from ..bank import Gammachirp, Gammatone
 from ..core import checks
 from ..core.events import Events
 from ..layers.synthesis import Synthesis
@@ -37,7 +37,7 @@ class SyntheticEvents(BankData):
         super().__init__(**kwargs)
         self.hidden = dict(hidden or {})
         for name in self.hidden:
-            checks.choice("each key of hidden", name, QUANTITIES)
+            checks.choice("each key of hidden", name, list(Gammachirp.quantities))
         self.length = checks.whole("length", length)
         self.density = checks.number("density", density, 0)
         self.snr_db = None if snr_db is None else checks.number("snr_db", snr_db)
@@ -48,7 +48,7 @@ class SyntheticEvents(BankData):
 
     def items(self, part: str, bank: Gammatone) -> Items:
         task: Any = self.trainer and self.trainer.lightning_module
-        hidden = Gammatone(**{**task.start, **self.hidden, "trainable": False})
+        hidden = Gammatone.from_settings({**task.start, **self.hidden, "trainable": False})
         indices = range(self.n_val, self.n_val + self.n_train) if part == "train" else range(self.n_val)
         return _Clips(Synthesis(hidden), indices, self.length, self.density, self.snr_db)
 

@@ -1,5 +1,7 @@
 """What every task shares: the bank, its optimiser, guards on the loss, and metrics gathered file by file."""
 
+import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -11,8 +13,9 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, distributed
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from ..bank import QUANTITIES, Gammatone
-from ..core import checks
+from ..algorithms import placement
+from ..bank import Gammachirp, Gammatone
+from ..core import checks, scales
 from ..core.events import Events
 from ..core.files import atomic
 from . import checkpoints
@@ -39,21 +42,21 @@ def gather(value: Any) -> list[Any]:
     return values
 
 
-def default_optimizer(groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-    return torch.optim.Adam(groups, lr=0.02)
+def default_optimizer(groups: list[dict[str, Any]], lr: float = 0.02) -> torch.optim.Optimizer:
+    return torch.optim.Adam(groups, lr=lr)
 
 
 class BankTask(LightningModule):
     """The base of the tasks. It owns a :class:`filterbank.Gammatone`, whose arguments it takes.
 
-    Set ``make_optimizer`` and ``make_scheduler`` to choose those from Python; the default is Adam at 0.02.
+    Set ``make_optimizer`` and ``make_scheduler`` to choose those from Python; the default is Adam at ``default_lr``.
     docs/training.md shows how to write a task of your own.
 
     Args:
         sample_rate: In Hz. On the command line the default is the rate of most of the audio.
         n_filters: The number of filters; 32 unless given.
-        f_min: The lowest centre; 60 Hz unless given.
-        f_max: The highest centre; 0.95 of Nyquist unless given.
+        f_min: The lowest centre, 60 Hz unless given; or where the scale starts.
+        f_max: The highest centre, 0.95 of Nyquist unless given; or where the scale ends.
         center_freq: The centres in Hz, in place of the three settings above.
         order: The starting order, between 0.5 and 16: a number or one per filter.
         bandwidth: The starting bandwidth in Hz; one ERB unless given.
@@ -63,9 +66,12 @@ class BankTask(LightningModule):
         norm: "peak", "energy" or "none".
         kernel_size: Taps per filter; unless given, it follows the filters as they train.
         samples_per_period: Gives each filter its own clock.
-        trainable: true, false, or a list of center_freq, bandwidth, order, gain and phase.
+        trainable: true, false, or a list of center_freq, bandwidth, order, gain, phase and chirp.
         engine: How the filters are run.
         learning_rates: Rates for single quantities, in place of the optimiser's, such as {"center_freq": 0.005}.
+        scale: Start from filters that tile this scale: "erb", "mel", "bark", "log" or "linear". "auto" places them
+            from the training data.
+        chirp: The starting chirp, which makes the bank a Gammachirp.
     """
 
     #: How to show each key that ``describe`` returns. One that is left out is shown by its key.
@@ -75,15 +81,20 @@ class BankTask(LightningModule):
     higher_is_better = False
     #: Arguments that a checkpoint's weights settle, so that no flag may change them. A subclass adds its own.
     fixed_by_weights: ClassVar[tuple[str, ...]] = (
-        *("sample_rate", "n_filters", "f_min", "f_max", "carrier", "norm", "samples_per_period"),
-        *QUANTITIES,
+        *("sample_rate", "n_filters", "f_min", "f_max", "carrier", "norm", "samples_per_period", "scale"),
+        *Gammachirp.quantities,
     )
     #: Arguments that a checkpoint's optimiser state and best score settle, when it is resumed.
     fixed_by_training: ClassVar[tuple[str, ...]] = ("learning_rates",)
+    #: Adam's rate, unless an optimiser is given.
+    default_lr: ClassVar[float] = 0.02
+    #: How many training items ``scale="auto"`` looks at.
+    placing_items: ClassVar[int] = 64
     #: What to try when a run gains nothing.
     advice = "train for longer, on more data, or with another --optimizer.lr"
     #: The labels' names, in a task that takes labelled data.
     classes: list[str] | None = None
+    _unplaced: tuple[float, float] | None = None  # the range in Hz in which "auto" has yet to place the filters
 
     def __init__(
         self,
@@ -103,32 +114,36 @@ class BankTask(LightningModule):
         trainable: bool | list[str] = True,
         engine: str = "auto",
         learning_rates: dict[str, float] | None = None,
+        scale: str | None = None,
+        chirp: float | list[float] | None = None,
     ) -> None:
         super().__init__()
         if sample_rate is None:
             raise ValueError("the task needs a sample_rate, in Hz")
-        if center_freq is not None and (n_filters, f_min, f_max) != (None, None, None):
-            raise ValueError("center_freq, or a bank file, sets the centres; leave out n_filters, f_min and f_max")
-        self.bank = Gammatone(
-            sample_rate,
-            32 if n_filters is None else n_filters,
-            f_min=60.0 if f_min is None else f_min,
-            f_max=f_max,
-            center_freq=center_freq,
-            order=order,
-            bandwidth=bandwidth,
-            gain=gain,
-            phase=phase,
-            carrier=carrier,
-            norm=norm,
-            kernel_size=kernel_size,
-            samples_per_period=samples_per_period,
-            trainable=trainable,
-        )
+        if center_freq is not None and (n_filters, f_min, f_max, scale) != (None, None, None, None):
+            raise ValueError(
+                "center_freq, or a bank file, sets the centres; leave out n_filters, f_min, f_max and scale"
+            )
+        checks.choice("scale", scale, (None, *scales.SCALES, "auto"))
+        kind, count = Gammatone if chirp is None else Gammachirp, 32 if n_filters is None else n_filters
+        options: dict[str, Any] = {"f_max": f_max, "order": order, "bandwidth": bandwidth, "gain": gain, "phase": phase}
+        options |= {"carrier": carrier, "norm": norm, "kernel_size": kernel_size, "trainable": trainable}
+        options |= {"samples_per_period": samples_per_period} | ({} if chirp is None else {"chirp": chirp})
+        low = f_min if f_min is not None else 60.0 if scale in (None, "log") else 0.0
+        if scale is None:
+            self.bank = kind(sample_rate, count, f_min=low, center_freq=center_freq, **options)
+        else:
+            self.bank = kind.tiled(sample_rate, count, "erb" if scale == "auto" else scale, f_min=low, **options)
+        if scale == "auto":
+            if bandwidth is not None or not carrier or samples_per_period:
+                raise ValueError(
+                    'scale "auto" sets centres and bandwidths; leave out bandwidth, carrier and samples_per_period'
+                )
+            self._unplaced = low, f_max or sample_rate / 2
         self.engine = engine
         self.learning_rates = dict(learning_rates or {})
         for name, rate in self.learning_rates.items():
-            checks.choice("each key of learning_rates", name, QUANTITIES)
+            checks.choice("each key of learning_rates", name, list(self.bank.quantities))
             checks.number(f"the learning rate of {name}", rate, 0)
         self.save_hyperparameters(logger=False)
         self.hparams.update(plain(dict(self.hparams)))
@@ -139,8 +154,9 @@ class BankTask(LightningModule):
         self.start = self.bank.settings()
         self.metrics: dict[str, float] = {}  # of the last evaluation
         self.per_file: dict[str, dict[str, float]] = {}
+        self.file_sums: dict[str, np.ndarray] = {}  # each file's items, loss and figures
         self._sums: dict[str, np.ndarray] = {}
-        self._allowed_tail: Tensor | None = (2 * self.bank.truncation()).clamp(min=1e-4).cpu()
+        self._allowed_tail: Tensor | None = self._tail_allowance()
         self._synchronised: tuple[str, ...] = ()
         self._resting: list[str] = []
 
@@ -193,9 +209,25 @@ class BankTask(LightningModule):
             [] if summary["best_step"] else [f"Training gained nothing, so the starting bank was kept; {self.advice}."]
         )
 
-    def sections(self, best: Gammatone, held_out: list[Item]) -> dict[str, str]:
-        """More of the report, as headings and HTML."""
+    def keep(self) -> dict[str, Any]:
+        """Plain values to remember of a best step, just after its validation.
+
+        One whose key ends in ".json" is a document, and the run's folder gets it as a file.
+        """
         return {}
+
+    def sections(self, best: Gammatone, held_out: list[Item], kept: dict[str, Any]) -> dict[str, str]:
+        """More of the report, as headings and HTML. ``kept`` is from the best step."""
+        return {}
+
+    def prefers_cpu(self, data: BankData) -> bool:
+        """Would most of the work stay on the CPU, even with a GPU?"""
+        return False
+
+    def place(self, items: Iterable[Item], low: float, high: float) -> tuple[Tensor, Tensor]:
+        """Centres and bandwidths for ``scale="auto"``. By default they follow the audio's amplitude spectrum."""
+        spectra = torch.stack([placement.spectrum(item.audio, self.bank.sample_rate) for item in items])
+        return placement.cells(spectra.mean(0).sqrt(), self.bank.n_filters, self.bank.sample_rate / 2, low, high)
 
     def training_loss(self, batch: Batch) -> Tensor:
         return (self.assess(batch)[0] * batch.weight).sum()
@@ -204,13 +236,15 @@ class BankTask(LightningModule):
         # Lightning calls this just after DDP has noted, once and for all, which parameters it keeps in step.
         self._synchronised = self.bank.trainable
         groups: list[dict[str, Any]] = []
-        for name in QUANTITIES:  # Frozen ones too, so that they can be unfrozen later.
+        for name in self.bank.quantities:  # Frozen ones too, so that they can be unfrozen later.
             group: dict[str, Any] = {"params": [self.bank.leaf(name)], "name": name}
             if name != "gain":
                 group["weight_decay"] = 0.0  # Decay would pull these to the middle of their range: a retuning.
             groups.append(group | ({"lr": self.learning_rates[name]} if name in self.learning_rates else {}))
         others = self._other_parameters()
-        optimizer = self.make_optimizer(groups + ([{"params": others, "name": "others"}] if others else []))
+        make = self.make_optimizer
+        make = functools.partial(make, lr=self.default_lr) if make is default_optimizer else make
+        optimizer = make(groups + ([{"params": others, "name": "others"}] if others else []))
         if self.make_scheduler is None:
             return optimizer
         schedule = {"scheduler": self.make_scheduler(optimizer), "monitor": "val_loss", "strict": False}
@@ -221,8 +255,14 @@ class BankTask(LightningModule):
             scheduler.step()
 
     def setup(self, stage: str) -> None:
+        if stage == "fit" and self.trainer.precision == "16-true":
+            raise ValueError('precision "16-true" is too coarse to train a bank in; use "16-mixed" or "32-true"')
+        if self._unplaced and (stage == "fit" or not self.trainer.ckpt_path):
+            self._place(*self._unplaced)
         if stage == "fit" and not any(p.requires_grad for p in self.parameters()):
-            raise ValueError(f"nothing is trainable; set trainable to true, or to some of {', '.join(QUANTITIES)}")
+            raise ValueError(
+                f"nothing is trainable; set trainable to true, or to some of {', '.join(self.bank.quantities)}"
+            )
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         self._report(batch)
@@ -259,9 +299,6 @@ class BankTask(LightningModule):
         super().optimizer_step(*args, **kwargs)
         if all(leaf.isfinite().all() for leaf in self.bank.leaves()):
             self.bank.follow()
-        for part in self.modules():  # A detached view of the bank has a length of its own.
-            if isinstance(part, Gammatone) and part.raw_gain is self.bank.raw_gain:
-                part.kernel_size = self.bank.kernel_size
 
     def on_train_epoch_end(self) -> None:
         if self._allowed_tail is None or not self.trainer.is_global_zero:
@@ -317,6 +354,26 @@ class BankTask(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.check_checkpoint(checkpoint, "the checkpoint")
+        self._unplaced = None
+
+    def _tail_allowance(self) -> Tensor:
+        return (2 * self.bank.truncation()).clamp(min=1e-4).cpu()
+
+    def _place(self, low: float, high: float) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if not isinstance(data, BankData) or data.has_events():
+            raise ValueError('scale "auto" needs one of this package\'s data modules, and audio without known events')
+        items = (item for item in data.items("train", self.bank).each(self.placing_items) if item.audio.any())
+        if (first := next(items, None)) is None:
+            raise ValueError('scale "auto" found no training audio that is not silent')
+        centres, widths = self.place(itertools.chain([first], items), low, high)
+        self.bank.assign({"center_freq": centres, "bandwidth": widths.clamp(0.11, 0.99 * self.bank.sample_rate)})
+        self.bank.follow()
+        self.start, self._allowed_tail, self._unplaced = (
+            self.bank.settings() | {"trainable": self.start["trainable"]},
+            self._tail_allowance(),
+            None,
+        )
 
     def _other_parameters(self) -> list[torch.nn.Parameter]:
         return [p for p in self.parameters() if all(p is not own for own in self.bank.parameters())]
@@ -334,7 +391,7 @@ class BankTask(LightningModule):
         for part in gather(self._sums):
             for name, row in part.items():
                 sums[name] = sums.get(name, 0) + row
-        self._sums = {}
+        self._sums, self.file_sums = {}, sums
         self.per_file = {
             name: {"loss": float(row[1] / row[0]), **self.describe(row[2:])} for name, row in sorted(sums.items())
         }

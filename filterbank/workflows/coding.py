@@ -11,7 +11,7 @@ from ..algorithms.pursuit import NOTABLE_OFFSET, constant_offset, pursue_long
 from ..bank import Gammatone
 from ..core import checks, limits
 from ..core.events import Events
-from ..core.files import refuse_overwrite
+from ..core.files import refuse_overwrite, together
 from ..io import events as event_files
 from ..io.audio import load_audio, save_audio
 from ..layers.synthesis import Synthesis
@@ -45,9 +45,10 @@ def encode(
     with tqdm(total=len(audio), desc="Encoding", unit=" samples", unit_scale=True, delay=1, leave=False) as bar:
         events = pursue_long(used, audio, per_second, refit=refit, snr_db=snr_db, progress=bar.update)
     events = Events(*(part[events.time.argsort(stable=True)] for part in events))
-    if bank:
-        bank.save(copy)
-    event_files.write_events(out, events, rate, len(audio), copy.name if bank else None)
+    with together():
+        if bank:
+            bank.save(copy)
+        event_files.write_events(out, events, rate, len(audio), copy.name if bank else None)
     left_out = ""
     if offset**2 > NOTABLE_OFFSET * whole:
         left_out = f" A constant offset of {offset:.3g}, {offset**2 / whole:.1%} of the energy, was left out of both."

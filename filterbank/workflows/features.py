@@ -6,25 +6,31 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from ..bank import Gammatone
 from ..core import limits
-from ..core.files import atomic, write_text
-from ..io.audio import audio_info, find_audio, stream_audio
+from ..core.files import atomic
+from ..io.audio import audio_rate, find_audio, stream_audio
 from ..layers.cochleagram import Cochleagram
+from ..layers.spectrogram import GammatoneSpectrogram
+from .ledger import Entry, Ledger, shape_of
 
-_SETTINGS = ".filterbank-features"
+Framer = Cochleagram | GammatoneSpectrogram
 
 
 class FrontEnd(NamedTuple):
-    """A cochleagram as flags describe it. Without a bank, each file gets default filters, changed by ``layout``."""
+    """A saved layer, or a cochleagram as flags describe it.
+
+    Without a bank, each file gets default filters, changed by ``layout``.
+    """
 
     bank: Gammatone | None
     layout: dict[str, Any]
@@ -32,10 +38,12 @@ class FrontEnd(NamedTuple):
     hop_length: int | None = None
     win_length: int | None = None
     compression: str = "pcen"
+    saved: Framer | None = None
+    keep_channels: bool = False
 
-    def layer(self, file_rate: int) -> Cochleagram:
+    def layer(self, file_rate: int) -> Framer:
         rate = file_rate if self.sample_rate is None else self.sample_rate
-        return Cochleagram(
+        return self.saved or Cochleagram(
             self.bank or Gammatone(rate, **self.layout),
             hop_length=self.hop_length,
             win_length=self.win_length,
@@ -45,7 +53,11 @@ class FrontEnd(NamedTuple):
     def fingerprint(self) -> str:
         """What a folder of features keeps, to know its settings again. Its form is part of that stored format."""
         framing = self.sample_rate, self.hop_length, self.win_length, self.compression
-        settings = self.bank and self.bank.settings(), self.layout, framing
+        settings: list[Any] = [self.bank and self.bank.settings(), self.layout, framing]
+        if self.saved:  # By its weights, which are the same on every machine where their logarithms may not be.
+            weights = {name: value.tolist() for name, value in self.saved.state_dict().items()}
+            settings.append([self.saved.arguments(), weights, self.saved.learned().get("eps")])
+        settings += ["channels"] * self.keep_channels
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
 
@@ -67,66 +79,106 @@ def destinations(sources: Sequence[str], out: Path) -> dict[str, Path]:
     return places
 
 
-@torch.inference_mode()
-def write_features(layer: Cochleagram, source: str, path: Path, progress: Callable[[float], object]) -> None:
-    """A float32 ``(C, frames)`` array, in Fortran order so that it can be written as the frames come."""
-    rate, state, samples = layer.bank.sample_rate, None, 0
-    with atomic(path) as draft, draft.open("wb") as file:
+def _frames(layer: Framer, blocks: Iterator[Tensor]) -> Iterator[Tensor]:
+    if not isinstance(layer, Cochleagram):  # It pads by reflection, so it needs both ends.
+        yield layer(torch.cat(list(blocks), -1))
+        return
+    state, samples, done = None, 0, 0
+    for block in blocks:
+        frames, state = layer.step(block, state)
+        samples, done = samples + block.size(-1), done + frames.size(-1)
+        yield frames
+    framing = layer.framing(samples)
+    silence = block.new_zeros(*block.shape[:-1], max(framing.start + framing.span - samples, 0))
+    yield layer.step(silence, state)[0][..., : framing.count - done]
 
-        def header() -> None:  # NumPy pads a header so that the last axis can grow without moving the data.
-            shape = layer.bank.n_filters, -(-samples // layer.hop_length)
+
+@torch.inference_mode()
+def write_features(layer: Framer, blocks: Iterator[Tensor], path: Path) -> None:
+    """A float32 ``(..., C, frames)`` array, in Fortran order so that it can be written as the frames come."""
+    with path.open("wb") as file:
+
+        def header(*shape: int) -> None:  # NumPy pads a header so that the last axis can grow without moving the data.
             np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": True, "shape": shape})
 
-        header()
-        for block in stream_audio(source, rate):
-            frames, state = layer.step(block, state)
-            file.write(frames.numpy().tobytes("F"))
-            samples += len(block)
-            progress(len(block) / rate)
-        file.write(layer.step(torch.zeros(-samples % layer.hop_length), state)[0].numpy().tobytes("F"))
+        count = 0
+        for frames in _frames(layer, blocks):
+            if not file.tell():
+                header(*frames.shape)
+            file.write(frames.float().numpy().tobytes("F"))
+            count += frames.size(-1)
         file.seek(0)
-        header()
+        header(*frames.shape[:-1], count)
+
+
+def _refuse_mixing(places: dict[str, Path], present: dict[Path, Entry], fingerprint: str, bands: int) -> None:
+    """Each file that is there must be what this command would have written."""
+    cure = "choose another --out, or pass --overwrite"
+    for place, entry in present.items():
+        # Version 1 could leave a mixed folder under one fingerprint, which only the shapes may show.
+        if entry.settings != fingerprint or (entry.stamp is None and shape_of(place)[:1] != (bands,)):
+            raise FileExistsError(f"{place} holds features made with other settings; {cure}")
+    for file, place in places.items():
+        if place not in present and place.exists():
+            raise FileExistsError(f"{place} is there already, and nothing says what it was made from; {cure}")
+        if place in present and not present[place].is_from(file):
+            raise FileExistsError(
+                f"{place} was made from other audio than {file}, then at {present[place].source}; {cure}"
+            )
 
 
 def extract(sources: Sequence[str], out: Path, front_end: FrontEnd, *, overwrite: bool, strict: bool) -> str:
     """Write what is not there yet, and say how it went."""
     layer_for = functools.cache(front_end.layer)
-    layer_for(limits.SAMPLE_RATE // 10)  # A bad flag is then one error, not one for each file.
-    places, marker, fingerprint = destinations(sources, out), out / _SETTINGS, front_end.fingerprint()
-    if not overwrite and marker.exists() and marker.read_text() != fingerprint:
-        raise FileExistsError(
-            f"{out} holds features made with other settings; choose another --out, or pass --overwrite"
-        )
+    bands = layer_for(limits.SAMPLE_RATE // 10).bank.n_filters  # A bad flag is then one error, not one for each file.
+    places, ledger, fingerprint = destinations(sources, out), Ledger(out), front_end.fingerprint()
+    if not overwrite:
+        _refuse_mixing(places, ledger.present(), fingerprint, bands)
     todo = {file: place for file, place in places.items() if overwrite or not place.exists()}
-    rates: set[int] = set()
-    skipped = 0
+    skipped, seconds = 0, 0.0
     with tqdm(todo.items(), "Features", unit=" files", leave=False) as bar:
-        seconds = 0.0
 
-        def progress(more: float) -> None:
+        def counted(file: str, rate: int) -> Iterator[Tensor]:
             nonlocal seconds
-            seconds += more
-            bar.set_postfix_str(f"{seconds / 60:.1f} min of audio", refresh=more > 5)
+            for block in stream_audio(file, rate, not front_end.keep_channels):
+                yield block
+                seconds += block.size(-1) / rate
+                bar.set_postfix_str(f"{seconds / 60:.1f} min of audio", refresh=block.size(-1) > 5 * rate)
 
         for file, place in bar:
             try:
-                layer = layer_for(audio_info(file)[1])
-                write_features(layer, file, place, progress)
+                layer = layer_for(audio_rate(file))
+                with atomic(place) as draft:
+                    write_features(layer, counted(file, layer.bank.sample_rate), draft)
+                    ledger.add(place, draft, fingerprint, layer.bank.sample_rate, file)
             except (ValueError, FileNotFoundError) as error:
                 message = str(error) if file in str(error) else f"{file}: {error}"
                 if strict or len(places) == 1:
                     raise ValueError(message) from None
                 warnings.warn(f"skipped: {message}", stacklevel=2)
                 skipped += 1
-                continue
-            if not rates:
-                write_text(marker, fingerprint)
-            rates.add(layer.bank.sample_rate)
     if skipped == len(places):
         raise ValueError(f"none of the {skipped} files could be read")
-    if len(rates) > 1:
-        warnings.warn(
-            "the files differ in sample rate, and so their bands do; pass --sample_rate to align them", stacklevel=2
-        )
+    _warn_if_mixed(ledger.present(), places, fingerprint, lambda file: layer_for(audio_rate(file)).bank.sample_rate)
     written = f"{len(todo) - skipped} file{'s' * (len(todo) - skipped != 1)}"
     return f"Wrote {written} to {out}; {len(places) - len(todo)} already there, {skipped} skipped."
+
+
+def _warn_if_mixed(
+    present: dict[Path, Entry], places: dict[str, Path], fingerprint: str, rate_of: Callable[[str], int]
+) -> None:
+    if stale := [place for place, entry in present.items() if entry.settings != fingerprint]:
+        others = f" and {len(stale) - 1} more" * (len(stale) > 1)
+        warnings.warn(
+            f"the folder is now mixed: {stale[0]}{others} had other settings; redo or delete those", stacklevel=2
+        )
+    sources, examples = {place: file for file, place in places.items()}, {}
+    for place, entry in present.items():
+        if entry.settings == fingerprint and (entry.rate or place in sources):
+            examples[entry.rate or rate_of(sources[place])] = entry.source or sources[place]
+    if len(examples) > 1:
+        named = ", ".join(f"{file} is at {rate} Hz" for rate, file in sorted(examples.items())[:4])
+        warnings.warn(
+            f"the files differ in sample rate, and so their bands do ({named}); pass --sample_rate to align them",
+            stacklevel=2,
+        )
