@@ -1,0 +1,110 @@
+"""The equalizer under an oracle mask, and the hearing stages' rows of the benchmark."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+import filterbank
+from filterbank import Cochleagram, Equalizer, Gammachirp, Gammatone, HairCell, losses
+
+from . import measure, speech
+from .front_ends import afresh
+from .measure import forward, forward_backward, table, timed
+
+NOISES = ("helicopter", "chainsaw", "sea_waves", "rain", "baby_cry", "fire_crackling")
+
+
+def at_0_db(clean: Tensor, noise: Tensor) -> Tensor:
+    return noise * clean.norm(dim=-1, keepdim=True) / noise.norm(dim=-1, keepdim=True).clamp(min=1e-9)
+
+
+@functools.cache
+def _mixtures() -> tuple[Tensor, Tensor]:
+    """The six clips, and the same stretch of the first clip of six noises."""
+    paths = (next(speech.data_folder().glob(f"sounds/{name}_1*.ogg")) for name in NOISES)
+    noise = torch.stack([filterbank.io.load_audio(path, 16000)[0][16000:48000] for path in paths])
+    return speech.six_clips(), at_0_db(speech.six_clips(), noise)
+
+
+def _ratio(wanted: Tensor, unwanted: Tensor) -> Tensor:
+    return wanted / (wanted + unwanted + 1e-20)
+
+
+@torch.no_grad()
+def oracle_db(hop: int, win: int, delay: int, bank: Gammatone | None = None, hold_back: bool = False) -> float:
+    """Mean SI-SDR under the mask ``S / (S + N)`` of causal frames. ``hold_back`` delays a band's gains if they are early."""
+    (clean, noise), bank = _mixtures(), bank or Gammatone(16000)
+    front = Cochleagram(bank, hop_length=hop, win_length=win, compression=None)
+    gains = _ratio(front(clean), front(noise))
+    if hold_back:
+        early = ((delay - win / 2 - 16000 * bank.group_delay) / hop).round().clamp(min=0).long()
+        gains = gains.gather(2, (torch.arange(gains.size(2)) - early[:, None]).clamp(min=0).expand_as(gains))
+    out = Equalizer(bank, hop_length=hop, delay=delay)(clean + noise, gains)
+    return float(losses.si_sdr(out[:, delay:], clean[:, :-delay]).mean())
+
+
+def _stft_pair(hop: int, size: int) -> tuple[functools.partial, functools.partial]:
+    options = {"n_fft": size, "hop_length": hop, "window": torch.hann_window(size).sqrt()}
+    return functools.partial(torch.stft, **options, return_complex=True), functools.partial(torch.istft, **options)
+
+
+def oracle() -> None:
+    (clean, noise), rows = _mixtures(), []
+    for hop, win, delay in ((32, 64, 96), (64, 192, 192)):
+        stft, istft = _stft_pair(hop, delay + hop)
+        s, n = stft(clean), stft(noise)
+        theirs = losses.si_sdr(istft((s + n) * _ratio(s.abs() ** 2, n.abs() ** 2), length=32000), clean).mean()
+        ours = [oracle_db(hop, win, delay), oracle_db(hop, win, delay, hold_back=True)]
+        rows.append([f"{(delay + hop) // 16} ms", f"{hop}, {win}", *(f"{db:.1f}" for db in (*ours, theirs))])
+    table("SI-SDR under the oracle mask, dB", ["delay + hop", "hop, window", "default bank", "held back", "STFT"], rows)
+
+
+def stages() -> None:
+    from scipy import signal
+
+    x, plain = 0.1 * torch.randn(16, 16000), measure.spread_bank()
+    banks = {"gammatone": plain}
+    for chirp in (-1, -2, -3):
+        banks[f"chirp {chirp}"] = Gammachirp(16000, order=plain.order, chirp=chirp, trainable=True)
+    calls = {}
+    for name, layer in ((name, Cochleagram(bank, compression=None)) for name, bank in banks.items()):
+        calls |= {(name, 0): forward(layer, x), (name, 1): forward_backward(afresh(layer), x, layer.parameters())}
+    times = timed(calls, 1, 9)
+    rows = ([name, *(times[name, k] / times["gammatone", k] for k in (0, 1))] for name in list(banks)[1:])
+    table("A gammachirp's cochleagram over the gammatone's", ["", "forward", "with backward"], rows)
+
+    bands, rows = torch.randn(4, 64, 16000), []
+    for order in (1, 2, 7):
+        sections = signal.butter(order, 1000, fs=16000, output="sos")
+        theirs = lambda s=sections: signal.sosfilt(s, bands.numpy().clip(min=0))  # noqa: E731
+        ours, scipy = timed({"ours": forward(HairCell(16000, order=order), bands), "SciPy": theirs}).values()
+        rows.append([order, ours, scipy, scipy / ours])
+    table("Hair cell", ["order", "ms", "SciPy, ms", "speed"], rows)
+
+    rows = []
+    for rate, hop, delay in ((16000, 32, 96), (16000, 64, 192), (16000, 128, 512), (48000, 96, 288)):
+        audio, layer = torch.randn(16, rate), Equalizer(Gammatone(rate), hop_length=hop, delay=delay)
+        gains, (stft, istft) = torch.rand(16, 64, -(-rate // hop)), _stft_pair(hop, delay + hop)
+        calls = {
+            "ours": forward(lambda a, f=layer, g=gains: f(a, g), audio),
+            "STFT": forward(lambda a, f=stft, g=istft: g(f(a)), audio),
+        }
+        ours, theirs = timed(calls, 1, 9).values()
+        rows.append([rate, hop, delay, ours, theirs, ours / theirs])
+    table("Equalizer", ["rate", "hop", "delay", "ms", "STFT and inverse, ms", "ratio"], rows)
+
+    torch.set_num_threads(1)
+    front, back = Cochleagram(plain, hop_length=32, win_length=64), Equalizer(plain, hop_length=32, delay=96)
+    chunks, states = torch.randn(16000).split(32), [None, None]
+
+    @torch.inference_mode()
+    def one_second() -> None:
+        for chunk in chunks:
+            frames, states[0] = front.step(chunk, states[0])
+            states[1] = back.step(chunk, frames, states[1])[1]
+
+    print(
+        f"\nCochleagram and equalizer in 2 ms chunks: {1000 / timed({'': one_second}, 2, 9)['']:.1f} times real time."
+    )
+    torch.set_num_threads(2)
