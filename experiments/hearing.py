@@ -33,7 +33,7 @@ def _ratio(wanted: Tensor, unwanted: Tensor) -> Tensor:
 
 @torch.no_grad()
 def oracle_db(hop: int, win: int, delay: int, bank: Gammatone | None = None, hold_back: bool = False) -> float:
-    """Mean SI-SDR under the mask ``S / (S + N)`` of causal frames. ``hold_back`` delays a band's gains if they are early."""
+    """Mean SI-SDR under the mask ``S / (S + N)`` of causal frames. ``hold_back`` delays gains that are early."""
     (clean, noise), bank = _mixtures(), bank or Gammatone(16000)
     front = Cochleagram(bank, hop_length=hop, win_length=win, compression=None)
     gains = _ratio(front(clean), front(noise))

@@ -99,7 +99,7 @@ def test_tones_that_beat_against_a_stride(order, stride):
     bank = Gammatone(16000, center_freq=4100, order=order, bandwidth=0.999 * widest, trainable=True)
     win = 400 if order > 3 else 3200  # A filter that is long beside its window would go by FFT.
     assert strides(bank, win)[0][0] == stride
-    reach = float(bank.bandwidth) * 1e4 ** (1 / order)  # where the response is 80 dB down
+    reach = bank.bandwidth.item() * 1e4 ** (1 / order)  # where the response is 80 dB down
     offsets = torch.tensor([0, 0.3 * reach, 0.8 * reach, 0.95 * reach, 8000 / stride], dtype=torch.float64)
     n, layer = torch.arange(12000, dtype=torch.float64), Cochleagram(bank, win_length=win, compression=None)
     fade = torch.sin(torch.pi / 2 * (n / 4000).clamp(max=1)) ** 4

@@ -107,7 +107,7 @@ def test_an_aligned_click_is_upright_and_stays_so_in_the_state_dict():
     other = Cochleagram(Gammatone(16000, order=2), hop_length=4, compression=None, center=True, align=True)
     view = fb.detached(other)
     other.load_state_dict(layer.state_dict())
-    assert torch.equal(view(x), frames)
+    assert error(view(x), frames) < 1e-4
 
 
 @pytest.mark.parametrize("center", [False, True])

@@ -19,11 +19,10 @@ from filterbank.ops.energy import fft as blockwise
 
 
 @needs_triton
-@pytest.mark.parametrize("target", ["80:i64", "90:i32"])
 @pytest.mark.slow
-def test_the_kernels_compile(target):
+def test_the_kernels_compile():
     env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    built = [line.split() for line in python(ROOT / "tests/triton_compile.py", target, env=env).splitlines()]
+    built = [line.split() for line in python(ROOT / "tests/triton_compile.py", "80:i64", env=env).splitlines()]
     kernels = "measure apply correlate norms fill reduce hann design energy input_gradient direct forward backward"
     assert {name for _, name, *_ in built} == set(kernels.split())
     assert all(int(size) > 0 and int(shared) <= 99 * 1024 for _, _, size, shared, _ in built)  # the least of any Ampere

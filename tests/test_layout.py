@@ -16,7 +16,7 @@ def test_no_module_imports_itself_by_any_path():
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
 
 
-@pytest.mark.parametrize("operation", ["taps", "convolve", "energy", "pcen", "scatter"])
+@pytest.mark.parametrize("operation", ["taps", "convolve", "energy", "pcen", "scatter", "haircell"])
 def test_an_unknown_back_end_is_an_error(operation):
     with pytest.raises(ValueError, match=f"{operation} has no back end named 'abacus'"):
         getattr(ops, operation).op.load("abacus")

@@ -6,14 +6,27 @@ import re
 import numpy as np
 import pytest
 import torch
-from helpers import error, packed, python, results, uneven_bank
+from helpers import error, packed, python, results, uneven_bank, uneven_chirps
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from filterbank import PCEN, Analysis, Cochleagram, CochleagramLoss, Events, InverseAnalysis, Synthesis, detached
+from filterbank import (
+    PCEN,
+    Analysis,
+    Cepstrum,
+    Cochleagram,
+    CochleagramLoss,
+    Equalizer,
+    Events,
+    GammatoneSpectrogram,
+    HairCell,
+    InverseAnalysis,
+    Synthesis,
+    detached,
+)
 from filterbank.cli import main
 from filterbank.export import export_layer
-from filterbank.ops import convolve, energy, pcen, scatter, taps
+from filterbank.ops import convolve, energy, haircell, pcen, scatter, taps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 
@@ -78,6 +91,36 @@ def prepared(name, state):
 def test_layer_by_mode_by_state(name, mode, state):
     layer, used = prepared(name, state)
     assert_like_eager(converted(used, mode, signal_for(name, *SIZES[0])), layer, name, state)
+
+
+class Hearing(nn.Module):
+    """The other layers, on a gammachirp, in one graph."""
+
+    def __init__(self, view):
+        super().__init__()
+        bank = uneven_chirps(3, f_min=900)
+        self.front, self.back = view(Cochleagram(bank, hop_length=40)), view(Equalizer(bank, hop_length=40, delay=30))
+        self.bands, self.cell, self.cepstrum = view(Analysis(bank)), HairCell(8000, order=2, stride=3), Cepstrum(3, 2)
+        self.mel = view(GammatoneSpectrogram(8000, 80, n_mels=3, f_min=500, trainable=["order", "center_freq"]))
+
+    def forward(self, x):
+        x = self.back(x, self.front(x))
+        return torch.cat([self.cepstrum(self.cell(self.bands(x))).flatten(1), self.mel(x).flatten(1) / 1000], 1)
+
+
+@pytest.mark.parametrize("state", ["live", "detached"])
+@pytest.mark.parametrize("mode", MODES[1:])
+def test_the_hearing_layers_by_mode_by_state(mode, state):
+    model = Hearing(detached if state == "detached" else lambda layer: layer)
+    call, parameters = converted(model, mode, torch.randn(2, 1001)), [p for p in model.parameters() if p.requires_grad]
+    for size in SIZES[1:4]:
+        x = torch.randn(size)
+        (want, want_grads), (got, got_grads) = gradients(model, x, parameters), gradients(call, x, parameters)
+        assert max(error(a, b) for a, b in zip(got, want, strict=True)) < 2e-3
+        if state == "live":
+            assert max(error(a, b) for a, b in zip(got_grads, want_grads, strict=True)) < 1e-2
+        else:
+            assert got_grads == want_grads == [None] * len(parameters)
 
 
 @torch.jit.script
@@ -168,6 +211,7 @@ def test_the_default_compiler():
     assert_like_eager(torch.compile(layer, fullgraph=True, dynamic=True), layer, "Cochleagram", "live")
 
 
+@pytest.mark.slow
 def test_opcheck():
     table = packed(uneven_bank()).requires_grad_()
     x, h, bands = (torch.rand(shape, requires_grad=True) for shape in ((2, 1, 90), (5, 20), (2, 5, 90)))
@@ -185,6 +229,7 @@ def test_opcheck():
         (taps.op.taps, (table, 300, True, torch.float32, "cpu")),
         (energy.op.energy_train, (audio, table, where, [True] * 3, "cpu")),
         (pcen.op.pcen_train, (bands, values, 1e-10, "cpu")),
+        (haircell.op.gated, (audio, audio.detach() - 0.5, [0.5, 0.5, 0, -0.2, 0], 1, 2, "cpu")),
     ]
     unrecorded = [
         (convolve.op.convolve_backward, (bands, x, h, 0, True, True, "cpu")),

@@ -198,7 +198,12 @@ def test_the_insects_gain_and_beat_their_controls(real_data):
 
 @pytest.mark.slow
 def test_the_six_clips_gain_and_the_saved_gains_are_one(real_data):
-    """Rounding differs between CPUs and sends a run down another path, so this may try a few seeds."""
-    score = next(run for run in map(coding.six_clips, range(8)) if run.trained.mean() >= 0.8)
-    assert score.control.mean() < 0.8
-    assert score.bank.gain.tolist() == [1] * 32
+    """Rounding differs between CPUs and sends a run down another path, so this too is a mean over seeds."""
+    runs = []
+    for seed in range(5):
+        runs.append(coding.six_clips(seed))
+        assert runs[-1].bank.gain.tolist() == [1] * 32
+        trained, control = np.mean([(run.trained.mean(), run.control.mean()) for run in runs], 0)
+        if trained >= 0.8 > control:
+            return
+    pytest.fail(f"the gain is {trained:.2f} dB, and the control's {control:.2f}")

@@ -9,9 +9,20 @@ import platform
 
 import pytest
 import torch
-from helpers import assert_matches_reference, error, needs_triton, results, uneven_bank
+from helpers import assert_matches_reference, error, needs_triton, results, uneven_bank, uneven_chirps
 
-from filterbank import PCEN, Analysis, Cochleagram, Events, Gammatone, Synthesis, matching_pursuit
+from filterbank import (
+    PCEN,
+    Analysis,
+    Cepstrum,
+    Cochleagram,
+    Equalizer,
+    Events,
+    Gammatone,
+    HairCell,
+    Synthesis,
+    matching_pursuit,
+)
 
 M_PERTURB = -6
 CUDA = torch.cuda.is_available()
@@ -126,10 +137,10 @@ def test_fused_cochleagram(hop, win, settings):
 def test_fused_cochleagram_across_stretches_and_groups(monkeypatch):
     from filterbank.ops.energy import triton as kernels
 
-    monkeypatch.setattr(kernels, "MIN_STRETCH", 128)
+    monkeypatch.setattr(kernels, "MIN_STRETCH", 128 if CUDA else 64)
     bank = uneven_bank(33, f_min=60 if CUDA else 2500, trainable=["order"])
-    x = torch.randn((2, 5003) if CUDA else (1, 270), device=DEVICE)
-    assert_matches_reference(frames(hop_length=90, win_length=100), bank, "triton", x, 1e-3, 1e-2)
+    x = torch.randn((2, 5003) if CUDA else (1, 140), device=DEVICE)
+    assert_matches_reference(frames(hop_length=45, win_length=50), bank, "triton", x, 1e-3, 1e-2)
 
 
 @pytest.mark.parametrize("engine", ["auto", TRITON])
@@ -148,6 +159,36 @@ def test_pcen(engine, count):
         assert error(layer(energy), copy.deepcopy(layer).double()(energy.double())) < 1e-5
     else:
         assert_matches_reference(make, Gammatone(8000, 2), engine, energy, 1e-5, 1e-4)
+
+
+@pytest.mark.parametrize("engine", ["fft", "auto", TRITON])
+def test_a_gammachirp(engine):
+    bank, x = uneven_chirps(3, f_min=900), torch.randn(2, 301, device=DEVICE)
+    assert_matches_reference(LAYERS["analytic full"][0], bank, engine, x)
+    assert_matches_reference(frames(), bank, engine, x, 1e-3, 1e-2)
+
+
+@pytest.mark.parametrize("engine", ["fft", "auto", TRITON])
+def test_centred_and_aligned_frames(engine):
+    make = frames(hop_length=30, win_length=41, center=True, align=True)
+    x = torch.randn((3, 9001) if CUDA else (1, 60), device=DEVICE)
+    assert_matches_reference(make, uneven_bank(2, f_min=900), engine, x, 1e-3, 1e-2)
+
+
+def test_the_hearing_stages():
+    gains = torch.rand(3, 5, 22)
+
+    class Stages(torch.nn.Module):
+        def __init__(self, bank, engine):
+            super().__init__()
+            self.equalizer, self.cell = Equalizer(bank, hop_length=32, delay=45), HairCell(8000, order=3, stride=2)
+            self.equalizer.engine = self.cell.engine = "reference" if engine == "grouped" else engine
+            self.gains = torch.nn.Parameter(gains.to(bank.raw_gain))
+
+        def forward(self, x):
+            return Cepstrum(3, 2)(self.cell(self.equalizer(x, self.gains)))
+
+    assert_matches_reference(Stages, uneven_bank(), "auto", torch.randn(3, 701, device=DEVICE), 1e-5, 1e-4)
 
 
 @pytest.mark.parametrize("engine", ["auto", TRITON])

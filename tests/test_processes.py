@@ -152,6 +152,7 @@ def test_two_ranks_match_one_process_and_resume(tmp_path, corpus, task):
             "cochleagram",
         ]
     else:
+        held = shutil.copytree(corpus, tmp_path / "held")
         flags = [
             "--model",
             "Classify",
@@ -161,8 +162,8 @@ def test_two_ranks_match_one_process_and_resume(tmp_path, corpus, task):
             corpus,
             "--data.label_pattern",
             r"(\d)",
-            "--data.val_fraction",
-            0.3,
+            "--data.val_path",
+            held,
             "--optimizer",
             "SGD",
         ]
@@ -240,6 +241,11 @@ def test_installed_outside_the_checkout(tmp_path, corpus, source):
         "--ignore-installed",
         target,
     )
+    installed = next(home.glob("lib/*/site-packages/filterbank"))
+    for cached in (ROOT / "filterbank").rglob("*.nb[ic]"):  # Or compiling the kernels again would be most of the time.
+        source = cached.parent.parent / (cached.name.partition(".")[0] + ".py")
+        shutil.copy(cached, installed / cached.relative_to(ROOT / "filterbank"))
+        shutil.copystat(source, installed / source.relative_to(ROOT / "filterbank"))
     assert run(home / "bin/python", "-c", "import filterbank; print(filterbank.__file__)").startswith(str(home))
     assert "Validation SNR" in run(
         home / "bin/filterbank", "fit", "--data.path", corpus, *SMALL, "--trainer.max_steps", 2

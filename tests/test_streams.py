@@ -6,17 +6,17 @@ import pickle
 
 import pytest
 import torch
-from helpers import error, results, uneven_bank
+from helpers import error, results, uneven_bank, uneven_chirps
 from hypothesis import given
 from hypothesis import strategies as st
 
-from filterbank import Analysis, Cochleagram, Gammatone, Synthesis, detached
+from filterbank import Analysis, Cochleagram, Gammatone, HairCell, Synthesis, detached
 from filterbank.ops.stream import reference
 
 
 @given(
     st.lists(st.integers(0, 1200), max_size=6),
-    st.sampled_from(["analysis", "analytic", "synthesis", "pcen", "sparse"]),
+    st.sampled_from(["analysis", "analytic", "synthesis", "pcen", "sparse", "chirp", "hair cell"]),
     st.booleans(),
 )
 def test_streaming_equals_the_whole(cuts, kind, grad):
@@ -26,6 +26,8 @@ def test_streaming_equals_the_whole(cuts, kind, grad):
         "analytic": Analysis(bank, analytic=True),
         "synthesis": Synthesis(bank),
         "pcen": Cochleagram(bank),
+        "chirp": Cochleagram(uneven_chirps()),
+        "hair cell": HairCell(8000, 200, order=3),
         "sparse": Cochleagram(bank, hop_length=100, win_length=30, compression="log", engine="grouped"),
     }[kind]
     x, sizes = torch.randn(2, *[5] * (kind == "synthesis"), 1200), set()
@@ -66,6 +68,12 @@ def test_a_detached_state_lets_each_chunk_have_its_own_backward():
         state, pieces = state.detach(), [*pieces, frames]
     assert error(torch.cat(pieces, -1), layer(2 * x)) < 1e-4
     assert layer.pcen.raw_smoothing.grad.abs().min() > 0
+
+
+@given(st.integers(1, 9), st.integers(1, 70))
+def test_a_hair_cell_keeps_its_stride_across_chunks(stride, chunk):
+    layer, x = HairCell(8000, 900, order=2, stride=stride), torch.rand(2, 150)
+    assert error(streamed(layer, x.split(chunk, -1))[0], layer(x)) < 1e-6
 
 
 def streamed(layer, chunks, state=None):

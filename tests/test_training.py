@@ -281,7 +281,7 @@ def test_the_formats_folder_can_be_fitted(tmp_path, real_data):
         fit(tmp_path, "--data.path", real_data / "formats", "--model.n_filters", 8, "--trainer.max_epochs", 1)
     )
     assert result["val_snr_db_after"] >= result["val_snr_db_before"] > 0
-    assert len(result["skipped"]) == 9
+    assert len(result["skipped"]) == 6
 
 
 @pytest.mark.parametrize("layout", ["folders", "table", "pattern"])
@@ -361,3 +361,30 @@ def test_a_trainer_of_ones_own(tmp_path, corpus):
         ]
         == 8000
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "word"),
+    [
+        (["--lr_scheduler.T_max", 10], "--lr_scheduler"),
+        (["--lr_scheduler", "CosineAnnealingLR"], "T_max"),
+        (["--lr_scheduler", "StepLR", "--lr_scheduler.step_size", 0], "StepLR"),
+        (["--lr_scheduler", "ReduceLROnPlateau", "--lr_scheduler.monitor", "val_los"], "val_los"),
+        (["--lr_scheduler", "OneCycleLR", "--lr_scheduler.max_lr", 0.1], "total_steps"),
+        (["--optimizer", "LBFGS"], "LBFGS"),
+        (["--optimizer", "SparseAdam"], "SparseAdam"),
+        (["--optimizer.lr", -1], "learning rate"),
+    ],
+)
+def test_an_optimiser_or_a_schedule_that_cannot_work_is_named(tmp_path, corpus, capsys, flags, word):
+    flags = "--data.path", corpus, *SMALL, *flags, "--trainer.max_epochs", 2, "--trainer.default_root_dir", tmp_path
+    assert word in refusal(capsys, "fit", *flags)
+
+
+def test_a_schedule_s_setting_on_resuming_is_refused_for_its_real_cause(tmp_path, corpus, capsys):
+    flags = "--data.path", corpus, *SMALL, "--trainer.max_steps", 1
+    plain = fit(tmp_path, *flags)
+    scheduled = fit(tmp_path, *flags, "--lr_scheduler", "CosineAnnealingLR", "--lr_scheduler.T_max", 5)
+    for run, words in ((scheduled, "checkpoint was made with 5"), (plain, "no schedule")):
+        last = run / "checkpoints/last.ckpt"
+        assert words in refusal(capsys, "fit", "--ckpt_path", last, "--lr_scheduler.T_max", 10)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_WIDTH = 0.8  # a filter's bandwidth, over the width of its cell
+_WIDTH = 0.5  # a filter's bandwidth, over the width of its cell
 
 
 def spectrum(audio: Tensor, sample_rate: int) -> Tensor:

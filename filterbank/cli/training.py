@@ -96,9 +96,12 @@ class _Command(LightningCLI):
         command, *rest = layering.clean_configs(args)
         if stray := [b for a, b in itertools.pairwise(["", *rest]) if not a.startswith("-") and not b.startswith("-")]:
             raise ValueError(f"unrecognized arguments: {stray[0]} (a folder of audio goes after --data.path){_HELP}")
-        checkpoint, bank, names_optimizer = layering.starting_point(rest)
+        checkpoint, bank, names_optimizer, tunes_schedule = layering.starting_point(rest)
         self.stored, self.from_bank = layering.from_checkpoint(checkpoint, command) if checkpoint else None, bool(bank)
         base = layering.from_bank(bank, command) if bank else self.stored
+        if tunes_schedule and not (base or {}).get("lr_scheduler"):
+            cure = "start a new run from its bank, with --bank and" if checkpoint else "first name one, as in"
+            raise ValueError(f"the run has no schedule for that setting; {cure} --lr_scheduler CosineAnnealingLR")
 
         def parse(**more: Any) -> type[BankTask]:
             under = (base or {}) | more

@@ -123,10 +123,10 @@ def _after_the_audio(path: str) -> int | None:
 
     with open(path, "rb") as raw:
         try:
-            with soundfile.SoundFile(raw) as file:
-                if file.seekable():
+            with _sound_file()(raw) as file:
+                if soundfile.SoundFile.seekable(file):
                     file.seek(file.frames - 1)
-                if not sum(len(block) for block in iter(lambda: file.buffer_read(4096, "int16")[:], b"")):
+                if not sum(iter(lambda: len(file.read(4096, "int16")), 0)):
                     return None
                 end = raw.tell()
         except soundfile.SoundFileError:

@@ -11,6 +11,7 @@ from ..core import scales
 
 POOLING = 0.6  # of the STFT's window
 _HANN_BINS = 1.5  # a Hann window's equivalent noise bandwidth
+_NARROW = 2.0  # in bins
 
 
 class Mel(NamedTuple):
@@ -61,12 +62,14 @@ def stand_ins(mel: Mel, win: int, noise_gain: float, power: float, trainable: ob
     centres = torch.where(area > 0, shares @ bins, mel.points()[1:-1]).clamp(1e-4 * rate, 0.4999 * rate)
     half_base_squared = 6 * (shares * (bins - centres[:, None]) ** 2).sum(1)  # of a triangle with that variance
     widths = (half_base_squared + (_HANN_BINS * rate / win) ** 2).sqrt()
-    bandwidth = scales.bandwidth_of(widths, torch.full_like(widths, 4.0)).clamp(max=0.99 * rate)
+    # A band of a bin or two sees between a voice's harmonics, which takes steeper skirts. Order 4 is quicker.
+    orders = torch.where(widths < _NARROW * rate / win, 6.0, 4.0).double()
+    bandwidth = scales.bandwidth_of(widths, orders).clamp(max=0.99 * rate)
     # A bin's power is exponentially distributed. A band's is the mean of about this many of those.
     draws, root = (widths * win / (_HANN_BINS * rate)), power / 2
     band_mean = torch.exp(torch.lgamma(draws + root) - torch.lgamma(draws)) / draws**root
     level = noise_gain * (area * math.gamma(1 + root) / band_mean) ** (1 / root)
-    shape = {"center_freq": centres, "bandwidth": bandwidth, "norm": "analytic"}
+    shape = {"center_freq": centres, "bandwidth": bandwidth, "order": orders, "norm": "analytic"}
     with torch.device("cpu"):
         heard = Gammatone(rate, **shape, trainable=False).double().kernels(analytic=True).abs().square().sum(1)  # type: ignore[arg-type]
     return Gammatone(rate, **shape, gain=(level / heard).sqrt(), trainable=trainable)  # type: ignore[arg-type]

@@ -39,6 +39,7 @@ class Start(NamedTuple):
     checkpoint: str | None
     bank: str | None
     names_optimizer: bool
+    tunes_unnamed_schedule: bool
 
 
 def starting_point(words: list[str]) -> Start:
@@ -55,7 +56,11 @@ def starting_point(words: list[str]) -> Start:
     if checkpoint and bank:
         raise ValueError("--ckpt_path and --bank both give the bank; pass one of them")
     flags = any(word.startswith("--optimizer") for word in words)
-    return Start(checkpoint, bank, flags or any(key.startswith("optimizer") and found[key] for key in map(str, found)))
+    optimizer = flags or any(key.startswith("optimizer") and found[key] for key in map(str, found))
+    schedule = {word.partition("=")[0] for word in words if word.startswith("--lr_scheduler")}
+    naming = {"--lr_scheduler", "--lr_scheduler.class_path", "--lr_scheduler.help"}
+    named = schedule & naming or any(key.startswith("lr_scheduler") and found[key] for key in map(str, found))
+    return Start(checkpoint, bank, optimizer, bool(schedule and not named))
 
 
 def _refuse_repeats(node: yaml.Node, path: str, depth: int = 0) -> None:

@@ -127,7 +127,7 @@ class FitBank(BankTask):
         """Whichever codes the audio best: cells of its spectrum, or the tiling of a scale."""
         items, rate, count = list(items), self.bank.sample_rate, self.bank.n_filters
         centres, widths = super().place(items, low, high)
-        banks = [Gammatone(rate, center_freq=centres, bandwidth=(k * widths).clamp(0.11, rate / 2)) for k in (0.5, 1)]
+        banks = [Gammatone(rate, center_freq=centres, bandwidth=(k * widths).clamp(0.11, rate / 2)) for k in (0.8, 1.6)]
         banks += [
             Gammatone.tiled(rate, count, scale, f_min=low, f_max=high) for scale in ("erb", "mel", "bark", "linear")
         ]

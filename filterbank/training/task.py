@@ -252,7 +252,10 @@ class BankTask(LightningModule):
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         if not isinstance(scheduler, ReduceLROnPlateau):  # That one steps with validation, ahead of the checkpoint.
-            scheduler.step()
+            try:
+                scheduler.step()
+            except (ArithmeticError, TypeError, IndexError) as error:
+                raise ValueError(f"{type(scheduler).__name__} can't step with its settings: {error}") from error
 
     def setup(self, stage: str) -> None:
         if stage == "fit" and self.trainer.precision == "16-true":
@@ -333,7 +336,10 @@ class BankTask(LightningModule):
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
             for config in self.trainer.lr_scheduler_configs:
                 if isinstance(scheduler := config.scheduler, ReduceLROnPlateau):
-                    scheduler.step(self.metrics[getattr(scheduler, "monitor", "val_loss")])
+                    checks.choice(
+                        "the schedule's monitor", key := getattr(scheduler, "monitor", "val_loss"), [*self.metrics]
+                    )
+                    scheduler.step(self.metrics[key])
 
     def on_test_epoch_end(self) -> None:
         self.log_dict(self._collect("test"), sync_dist=True)

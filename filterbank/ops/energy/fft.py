@@ -53,6 +53,12 @@ def _input_of(x: Tensor, tile: Framing) -> tuple[Tensor, Span]:
     return samples, Span(tile.size - 1, tile.span, False)
 
 
+def _silent(samples: Tensor, span: Span) -> Tensor:
+    """Where the taps cover only zeros. Compression is steep enough there to lift even float64's rounding noise."""
+    counts = torch.nn.functional.pad((samples != 0).cumsum(2), (1, 0))
+    return counts[:, :, span.start + 1 :] == counts[:, :, : span.length]
+
+
 def _real_product(a: Tensor, b: Tensor) -> Tensor:
     return (a.real * b.real).addcmul_(a.imag, b.imag)
 
@@ -94,7 +100,7 @@ def input_gradient(grad: Tensor, x: Tensor, packed: Tensor, framing: Framing, sl
         (samples, span), begin = _input_of(x[items], tile), tile.start - tile.size + 1
         backend = convolve.unrecorded(samples, taps, span)
         bands = backend.convolve(samples, taps[which], span)
-        bands *= spread(2 * grad[items, which, frames], tile.hop, tile.win)
+        bands *= spread(2 * grad[items, which, frames], tile.hop, tile.win).masked_fill_(_silent(samples, span), 0)
         found = backend.gradients(bands, samples, taps[which], start=span.start, for_x=True, for_taps=False)[0][:, 0]
         target = out[items, max(begin, 0) : max(begin + found.size(1), 0)]
         target += fft.stretch(found, max(-begin, 0), target.size(1))
@@ -108,5 +114,6 @@ def differentiable(x: Tensor, packed: Tensor, framing: Framing) -> Tensor:
     for which, own in framing.split(len(taps)):
         samples, span = _input_of(wide, own)
         bands = fft.differentiable(samples, taps[which], span)
+        bands = bands - bands.detach() * _silent(samples, span)
         parts.append(pool(bands.real.square() + bands.imag.square(), own.hop, own.win))
     return torch.cat(parts, 1).to(x.dtype)

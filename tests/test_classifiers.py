@@ -1,0 +1,158 @@
+"""Placing filters, the classifier, and taking its front end or all of it out again."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, SMALL, error, fit, refusal, write_noise
+from torch import nn
+
+import filterbank as fb
+from filterbank.cli import main
+from filterbank.export import export_layer, export_model
+from filterbank.io.audio import save_audio
+from filterbank.training import Classify, LabelledFolder
+
+LABELLED = "--model", "Classify", "--data", "LabelledFolder", "--data.path"
+NAMES = {"a&b $x^$": 3000, "high": 3300, "higher": 3600}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Steady tones that lie close together, under a loud hum that tells nothing."""
+    folder, time, random = tmp_path_factory.mktemp("tones"), torch.arange(2000) / 8000, torch.Generator().manual_seed(0)
+    for name, hz in NAMES.items():
+        for index in range(6):
+            hum = torch.rand((), generator=random) * torch.sin(2 * torch.pi * 200 * time)
+            audio = hum + 0.1 * torch.sin(2 * torch.pi * hz * time) + 0.01 * torch.randn(2000, generator=random)
+            save_audio(folder / f"data/{name}/{index}.wav", audio, 8000)
+    flags = "--model.n_filters", 4, "--model.scale", "auto", "--model.compression", "pcen", "--data.batch_size", 5
+    return fit(folder, *LABELLED, folder / "data", *flags, "--data.val_fraction", 0.3, "--trainer.max_epochs", 6)
+
+
+def run(*args):
+    assert main(list(map(str, args))) == 0
+
+
+def test_auto_puts_the_filters_where_the_classes_differ_and_steady_sounds_are_told_apart(trained):
+    assert fb.load(trained / "bank.json").center_freq.tolist() == pytest.approx([3300] * 4, abs=600)
+    assert json.loads((trained / "summary.json").read_text())["val_accuracy_after"] == 1
+    assert "<h2>Confusion" in (trained / "report.html").read_text("utf-8")
+    state = torch.load(trained / "checkpoints/last.ckpt", weights_only=True)["optimizer_states"][0]
+    assert {group["lr"] for group in state["param_groups"]} == {0.003}
+
+
+def test_features_from_a_checkpoint_or_its_file_are_the_classifier_s_own(trained, tmp_path, capsys):
+    best, source = trained / "checkpoints/best.ckpt", trained.parent / "data/high/0.wav"
+    front = Classify.load_from_checkpoint(best, weights_only=True).front_end
+    assert not torch.equal(front.pcen.alpha, fb.PCEN(4).alpha)
+    for file in (best, trained / "front_end.json"):
+        run("features", source, "--front_end", file, "--out", tmp_path, "--overwrite")
+        assert error(torch.from_numpy(np.load(tmp_path / "0.npy")), front(fb.io.load_audio(source)[0])) < 1e-5
+        run("plot", file, "--out", tmp_path / "a.png", "--overwrite")
+    for file, words in (
+        (trained / "bank.json", "pass it as --bank"),
+        (ROOT / "tests/stored/fit-1.ckpt", "not of Classify"),
+    ):
+        assert words in refusal(capsys, "features", source, "--front_end", file, "--out", tmp_path)
+
+
+TRIALS = [(1, 2500, 0.0), (3, 4001, 1e-5), (2, 777, 0.1)]
+
+
+def assert_runs_like(path, module):
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    for batch, length, level in TRIALS:
+        x = level * torch.randn(batch, length)
+        assert (
+            error(torch.from_numpy(session.run(None, {session.get_inputs()[0].name: x.numpy()})[0]), module(x)) < 1e-3
+        )
+    return session
+
+
+@pytest.mark.slow
+def test_an_exported_classifier_gives_its_logits_by_our_exporter_and_by_torch_s(trained, tmp_path):
+    task = Classify.load_from_checkpoint(trained / "checkpoints/best.ckpt", weights_only=True).eval()
+    run("export", trained / "checkpoints/best.ckpt", "--out", tmp_path / "ours.onnx")
+    notes = assert_runs_like(tmp_path / "ours.onnx", task).get_modelmeta().custom_metadata_map
+    assert json.loads(notes["classes"]) == list(NAMES)
+    torch.onnx.export(task, (torch.randn(2, 3000),), tmp_path / "theirs.onnx", dynamic_shapes=({0: "b", 1: "t"},))
+    assert_runs_like(tmp_path / "theirs.onnx", task)
+
+
+class Hearing(nn.Module):
+    """Each new layer, and each floor that torch's optimiser would drop."""
+
+    def __init__(self):
+        super().__init__()
+        bank = fb.Gammachirp(8000, 3, f_min=900, chirp=-1)
+        self.front = fb.Cochleagram(bank, hop_length=40, compression="db")
+        self.equalizer = fb.Equalizer(bank, hop_length=40, delay=24)
+        self.stages = nn.Sequential(fb.Analysis(bank), fb.HairCell(8000, order=2, stride=3), fb.Cepstrum(3, 2))
+        self.mel = fb.GammatoneSpectrogram(8000, 80, n_mels=3, f_min=500, power=1.0)
+
+    def forward(self, x):
+        frames = self.front(x)
+        x = self.equalizer(x, frames / 100)
+        return torch.cat([frames.flatten(1) / 1000, self.stages(x).flatten(1), self.mel(x).flatten(1)], 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("exporter", ["ours", "torch's"])
+def test_a_model_of_the_new_layers_exports(tmp_path, exporter):
+    model = Hearing().eval()
+    if exporter == "ours":
+        export_model(model, tmp_path / "a.onnx")
+    else:
+        torch.onnx.export(model, (torch.randn(2, 3001),), tmp_path / "a.onnx", dynamic_shapes=({0: "b", 1: "t"},))
+    assert_runs_like(tmp_path / "a.onnx", model)
+
+
+@pytest.mark.slow
+def test_an_equalizer_exports_with_its_gains(tmp_path):
+    assert export_layer(Hearing().equalizer, tmp_path / "a.pt2") < 1e-5
+    with pytest.raises(TypeError, match="use export_model"):
+        export_layer(Hearing(), tmp_path / "b.pt2")
+
+
+@pytest.mark.parametrize("scale", ["mel", "log", "auto"])
+def test_a_fit_starts_from_its_scale(tmp_path, scale, no_report):
+    tones = torch.sin(torch.arange(4000) * torch.tensor([[2.3], [2.35], [2.4]])).sum(0)
+    save_audio(tmp_path / "a.wav", 0.2 * tones, 8000)
+    flags = "--model.n_filters", 4, "--model.scale", scale, "--model.trainable", "[phase]", "--model.steps", 1
+    centres = fb.load(fit(tmp_path, "--data.path", tmp_path / "a.wav", *flags) / "bank.json").center_freq
+    if scale == "auto":
+        assert centres.tolist() == pytest.approx([2990] * 4, abs=150)
+    else:
+        assert error(centres, fb.Gammatone.tiled(8000, 4, scale, f_min=60 * (scale == "log")).center_freq) < 1e-6
+
+
+@pytest.mark.parametrize("method", ["newton", "gradient"])
+def test_fit_trains_a_chirp_and_resumes(tmp_path, corpus, method, no_report):
+    flags = "--data.path", corpus, *SMALL, "--model.chirp", -1, "--model.method", method, "--trainer.max_steps", 2
+    last = fit(tmp_path, *flags) / "checkpoints/last.ckpt"
+    assert (torch.load(last)["state_dict"]["bank.raw_chirp"] != fb.Gammachirp(8000, 4, chirp=-1).raw_chirp).all()
+    assert type(fb.load(fit(tmp_path, "--ckpt_path", last, "--trainer.max_steps", 3) / "bank.json")) is fb.Gammachirp
+
+
+def test_a_small_class_is_trained_on(tmp_path):
+    for index in range(20):
+        write_noise(tmp_path / ("few" if index in (1, 18) else "many") / f"{index}.wav", 0.01)
+    for small in ("few", "n"):  # first in the order of files, and then last
+        (tmp_path / "few").rename(tmp_path / small)
+        for share in (0.15, 0.9):
+            data = LabelledFolder(tmp_path, val_fraction=share)
+            for part in ("train", "val"):
+                assert {data.label(recording.path, data.path) for recording in data.split(part)} == {small, "many"}
+
+
+@pytest.mark.parametrize(
+    ("task", "precision"), [("Classify", "bf16-true"), ("Classify", "16-true"), ("FitBank", "16-true")]
+)
+def test_a_precision_that_is_too_coarse_is_refused(trained, tmp_path, capsys, task, precision):
+    flags = LABELLED if task == "Classify" else LABELLED[-1:]
+    words = "fit", *flags, trained.parent / "data", "--trainer.precision", precision
+    assert f'precision "{precision}"' in refusal(capsys, *words, "--trainer.default_root_dir", tmp_path)
