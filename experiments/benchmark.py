@@ -19,7 +19,7 @@ from torch import Tensor
 import filterbank
 from filterbank import Analysis, Cochleagram, Events, Gammatone, InverseAnalysis, Synthesis, losses
 
-from . import front_ends, inverse, measure, memory, speech
+from . import front_ends, hearing, inverse, measure, memory, speech
 from .measure import forward, forward_backward, table, timed
 
 
@@ -195,7 +195,8 @@ def main() -> None:
     parser.add_argument(
         "parts",
         nargs="*",
-        help="convolution, engines, pursuit, cochleagram, streaming, exported, inversion, intervals, scaling",
+        help="convolution, engines, pursuit, cochleagram, spectrogram, streaming, exported, stages, oracle, inversion, "
+        "intervals, scaling",
     )
     parser.add_argument("--chart", type=Path, help="draw the front ends' times into this file")
     options = parser.parse_args()
@@ -213,8 +214,11 @@ def main() -> None:
         "engines": engines,
         "pursuit": lambda: pursuit(clips),
         "cochleagram": lambda: front_ends.cochleagram(clips, options.chart),
+        "spectrogram": front_ends.spectrogram,
         "streaming": one_thread()(front_ends.streaming),
         "exported": front_ends.exported,
+        "stages": hearing.stages,
+        "oracle": hearing.oracle,
         "inversion": lambda: inversion(clips),
         "intervals": intervals,
         "scaling": lambda: scaling(clips),

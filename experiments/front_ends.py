@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from filterbank import Analysis, Cochleagram, Gammatone, Synthesis
+from filterbank import Analysis, Cochleagram, Gammatone, GammatoneSpectrogram, Synthesis
 from filterbank.export import export_layer
 
 from . import measure
@@ -159,6 +159,16 @@ def cochleagram(clips: Tensor, picture: Path | None) -> None:
         ["", "ms", "per sample / the batch"],
         ([name, times[name], cost[name] / cost["the batch"]] for name in inputs),
     )
+
+
+def spectrogram() -> None:
+    x, rows = 0.1 * torch.randn(16, 16000), []
+    for count in (40, 80, 128):
+        ours = GammatoneSpectrogram(n_mels=count, hop_length=160)
+        plain = Cochleagram(Gammatone(16000, count), compression=None)
+        first, second = timed({"ours": forward(ours, x), "plain": forward(plain, x)}, 1, 15).values()
+        rows.append([count, first, second, first / second])
+    table("GammatoneSpectrogram", ["bands", "ms", "Cochleagram, ms", "ratio"], rows)
 
 
 @torch.inference_mode()

@@ -41,6 +41,7 @@ def lacking_on_mps():
 
 
 LACKING = lacking_on_mps() - {"aten::_copy_from"} | {"aten::_assert_async", "aten::_assert_async.msg"}  # as in 2.11
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 COPIES = aten._to_copy, aten.copy_, aten._copy_from
 MAY_MIX = *COPIES, aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_
 
@@ -50,7 +51,8 @@ class OnDevice(torch.Tensor):
 
     def __new__(cls, inner):
         layout = {"strides": inner.stride(), "storage_offset": inner.storage_offset(), "dtype": inner.dtype}
-        made = torch.Tensor._make_wrapper_subclass(cls, inner.shape, device=DEVICE, **layout)
+        with torch.inference_mode(inner.is_inference()):
+            made = torch.Tensor._make_wrapper_subclass(cls, inner.shape, device=DEVICE, **layout)
         made.inner = inner
         return made
 
@@ -76,6 +78,8 @@ def compute(function, *args, **kwargs):
     name, leaves = function.name(), tree.tree_leaves((args, kwargs))
     tensors, here = [x for x in leaves if torch.is_tensor(x)], kwargs.get("device") or DEVICE
     ran.add(name)
+    if function.has_kernel_for_dispatch_key(COMPOSITE):
+        return function._op_dk(COMPOSITE, *args, **kwargs)
     if name in LACKING:
         raise NotImplementedError(f"{name} is not implemented for MPS")
     if function.namespace == "aten" and function.overloadpacket not in MAY_MIX:
@@ -167,8 +171,11 @@ def layers():
 
 if __name__ == "__main__":
     from filterbank.cli import main
+    from filterbank.training.run import Run
 
     sys.modules["stand_in"] = sys.modules["__main__"]
+    write = Run._write_report  # It takes seconds, so only the resumed run draws one.
+    Run._write_report = lambda run, trainer, task: trainer.ckpt_path and write(run, trainer, task)
     commands, sys.argv[1:] = sys.argv[1:], []
     for words in commands:
         assert (

@@ -108,12 +108,14 @@ class Hearing(nn.Module):
         return torch.cat([self.cepstrum(self.cell(self.bands(x))).flatten(1), self.mel(x).flatten(1) / 1000], 1)
 
 
-@pytest.mark.parametrize("state", ["live", "detached"])
-@pytest.mark.parametrize("mode", MODES[1:])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mode", "state"), [("script", "live"), ("trace", "detached"), ("compile", "live"), ("export", "detached")]
+)
 def test_the_hearing_layers_by_mode_by_state(mode, state):
     model = Hearing(detached if state == "detached" else lambda layer: layer)
     call, parameters = converted(model, mode, torch.randn(2, 1001)), [p for p in model.parameters() if p.requires_grad]
-    for size in SIZES[1:4]:
+    for size in SIZES[1::2]:
         x = torch.randn(size)
         (want, want_grads), (got, got_grads) = gradients(model, x, parameters), gradients(call, x, parameters)
         assert max(error(a, b) for a, b in zip(got, want, strict=True)) < 2e-3

@@ -7,13 +7,14 @@ import types
 
 import pytest
 import torch
-from helpers import ROOT, SMALL, error, fit, python, uneven_bank, write_noise
+from helpers import ROOT, SMALL, error, fit, packed, python, uneven_bank, write_noise
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from filterbank import Cochleagram, Events
 from filterbank.core import files
 from filterbank.io import audio
 from filterbank.ops import scatter
+from filterbank.ops.energy import Slopes, fft
 from filterbank.training import FitBank, LabelledFolder, SyntheticEvents
 from filterbank.training.checkpoints import read_checkpoint
 
@@ -82,10 +83,6 @@ class Seen(TorchDispatchMode):
 
 
 def test_the_fft_cochleagram_has_no_product_that_tf32_could_round():
-    from helpers import packed
-
-    from filterbank.ops.energy import Slopes, fft
-
     bank, x = uneven_bank(), torch.randn(2, 900)
     framing, table = Cochleagram(bank).framing(900), packed(bank)
     with Seen() as seen:

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from helpers import ROOT, SMALL, fit, refusal, uneven_bank, write_noise
+from helpers import ROOT, SMALL, fit, refusal, torchaudio, uneven_bank, write_noise
 from matplotlib.figure import Figure
 
 import filterbank
@@ -86,6 +86,8 @@ def test_the_report_is_whole_and_names_stay_text(tmp_path):
 @pytest.mark.slow
 def test_notebooks_run(path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
+    if "from torchaudio" in path.read_text("utf-8"):
+        torchaudio()
     book = nbclient.execute(nbformat.read(path, 4), cwd=path.parent, timeout=300)
     assert any(cell.get("outputs") for cell in book.cells)
     assert "ename" not in str(book.metadata.get("widgets"))  # A slider's callback fails without stopping its cell.
@@ -97,7 +99,9 @@ def test_notebooks_run(path, monkeypatch):
 def test_the_manuals_examples_run_and_its_links_lead_somewhere(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").symlink_to(ROOT / "data")
-    text, names = path.read_text(), {}
+    text, names = path.read_text("utf-8"), {}
+    if "import torchaudio" in text:
+        torchaudio()
     for kind, code in re.findall(r"^```(python|pycon)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         if kind == "python":
             exec(code, names)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..core.filters import Filters, Recipe
 from .gammatone import Gammatone
-from .quantities import GAMMACHIRP, Quantity, Values
+from .quantities import GAMMACHIRP, Leaf, Quantity, Values
 
 
 class Gammachirp(Gammatone):
@@ -26,6 +26,8 @@ class Gammachirp(Gammatone):
     quantities: ClassVar[dict[str, Quantity]] = {quantity.name: quantity for quantity in GAMMACHIRP}
     __jit_unused_properties__ = [*Gammatone.__jit_unused_properties__, "chirp", "peak_freq"]  # noqa: RUF012
     raw_chirp: nn.Parameter
+    fixed_ends: list[int]  # TorchScript reads only the last class's annotations.
+    _maps: list[Leaf]
 
     def __init__(
         self,

@@ -336,9 +336,8 @@ class BankTask(LightningModule):
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
             for config in self.trainer.lr_scheduler_configs:
                 if isinstance(scheduler := config.scheduler, ReduceLROnPlateau):
-                    checks.choice(
-                        "the schedule's monitor", key := getattr(scheduler, "monitor", "val_loss"), [*self.metrics]
-                    )
+                    key = getattr(scheduler, "monitor", "val_loss")
+                    checks.choice("the schedule's monitor", key, list(self.metrics))
                     scheduler.step(self.metrics[key])
 
     def on_test_epoch_end(self) -> None:

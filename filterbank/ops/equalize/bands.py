@@ -5,8 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-_FLAT = 0.5  # The share of the Tukey window that is 1.
-
 
 def bands(taps: Tensor, delay: int) -> Tensor:
     """``(C, 2 delay + 1)``: each filter's share of the bank's power at zero phase, cut to ``delay`` either side.
@@ -21,5 +19,5 @@ def bands(taps: Tensor, delay: int) -> Tensor:
     power = power.clamp(min=1e-24)  # Where no filter reaches, all share alike.
     whole = torch.fft.irfft(power / power.sum(0), size)
     distance = torch.arange(-delay, delay + 1, device=taps.device).abs()
-    taper = ((distance.to(taps.dtype) / (delay + 1) - _FLAT) / (1 - _FLAT)).clamp(min=0)
+    taper = (2 * distance.to(taps.dtype) / (delay + 1) - 1).clamp(min=0)  # a Tukey window whose middle half is 1
     return whole.index_select(1, distance) * (0.5 + 0.5 * torch.cos(math.pi * taper))
