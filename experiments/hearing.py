@@ -50,14 +50,15 @@ def _stft_pair(hop: int, size: int) -> tuple[functools.partial, functools.partia
 
 
 def oracle() -> None:
-    (clean, noise), rows = _mixtures(), []
+    (clean, noise), rows, quick = _mixtures(), [], Gammatone.tiled(16000, 64, "mel", order=2)
     for hop, win, delay in ((32, 64, 96), (64, 192, 192)):
         stft, istft = _stft_pair(hop, delay + hop)
         s, n = stft(clean), stft(noise)
         theirs = losses.si_sdr(istft((s + n) * _ratio(s.abs() ** 2, n.abs() ** 2), length=32000), clean).mean()
-        ours = [oracle_db(hop, win, delay), oracle_db(hop, win, delay, hold_back=True)]
+        ours = [oracle_db(hop, win, delay, *way) for way in ((), (None, True), (quick, True))]
         rows.append([f"{(delay + hop) // 16} ms", f"{hop}, {win}", *(f"{db:.1f}" for db in (*ours, theirs))])
-    table("SI-SDR under the oracle mask, dB", ["delay + hop", "hop, window", "default bank", "held back", "STFT"], rows)
+    header = ["delay + hop", "hop, window", "default bank", "held back", "mel tiling of order 2, held back", "STFT"]
+    table("SI-SDR under the oracle mask, dB", header, rows)
 
 
 def stages() -> None:

@@ -1,0 +1,33 @@
+# Checked with actionlint. It has not been run.
+name: test
+
+on: [push, pull_request]
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    env:
+      PYTHONUTF8: "1"
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - if: runner.os == 'Linux'
+        run: .ci/run
+      # The slow tests send POSIX signals, set Linux's limits and need a C++ compiler.
+      - if: runner.os != 'Linux'
+        shell: bash
+        run: |
+          python -m pip install -e ".[test]"
+          python -m pytest -n 2 --dist worksteal -m "not slow"
+          filterbank fit --data.path data/chirps --model.n_filters 8 --model.events_per_second 100
