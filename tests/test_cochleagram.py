@@ -120,7 +120,7 @@ def test_gradients_under_tones_that_beat_against_a_stride(stride):
 
 @given(
     st.integers(1, 9),
-    st.sampled_from([1, 7, 37, 80, 160, 173]),
+    st.sampled_from([1, 7, 37, 63, 80, 160, 173]),
     st.integers(1, 700),
     st.integers(200, 900),
     st.booleans(),

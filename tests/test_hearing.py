@@ -74,9 +74,9 @@ def test_a_hidden_chirp_is_identified_and_pursued():
     assert "Chirp" in found._repr_html_()
 
 
-@given(st.integers(1, 8), st.floats(30, 7000), st.integers(1, 9), st.integers(1, 4500))
+@given(st.integers(1, 8), st.floats(30, 7000), st.integers(1, 9), st.integers(1, 1500))
 def test_the_hair_cell_is_scipy_s_butterworth(order, cutoff, stride, length):
-    x, layer = 0.5 + torch.randn(2, 3, length), HairCell(16000, cutoff, order=order, stride=stride)
+    x, layer = 0.5 + torch.randn(2, 19, length), HairCell(16000, cutoff, order=order, stride=stride)
     x[..., 0] = 1
     want = torch.from_numpy(
         signal.sosfilt(signal.butter(order, cutoff, fs=16000, output="sos"), x.relu().double())[..., ::stride].copy()

@@ -20,6 +20,7 @@ BLOCK = 2**20  # values per read
 # Containers that hold their own audio. Left to itself, FFmpeg would follow a playlist to other files or hosts.
 _CONTAINERS = "mp3,aac,mov,flac,ogg,matroska,asf,amr,ape,wv,ac3"
 _PLAIN = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # No sample of these depends on the one before.
+_WIDTHS = {"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4}
 _TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
 
 
@@ -107,6 +108,9 @@ def _ask_sndfile(path: str, stamp: tuple[int, int]) -> tuple[Source, int, bool]:
             raise empty(path)
         found, compressed = Source(path, stamp, file.samplerate, file.channels, None), file.format in ("MP3", "OGG")
         claimed, plain = file.frames, file.seekable() and file.subtype.startswith(_PLAIN)
+        width = _WIDTHS.get(file.subtype, 0) * file.channels * (file.format in ("WAV", "WAVEX", "AIFF"))
+    if width and 0 <= stamp[0] - width * claimed <= 1024:  # The claim fills the file, as it nearly always does.
+        return found._replace(frames=claimed), claimed, False
     if compressed or (rest := _after_the_audio(path)) is None:
         return found, claimed, compressed
     if rest > max(0.05 * stamp[0], 1024):

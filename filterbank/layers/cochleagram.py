@@ -92,10 +92,10 @@ class Cochleagram(FrameLayer):
 
     def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
         """The frames that end within the next ``(..., n)`` samples. Zeros after the signal bring out the last ones."""
-        bank, compressor, hop, win = self.bank, self.pcen, self.hop_length, self.win_length
+        parts: Any = self._modules  # Looking a submodule up by attribute is a tenth of a short chunk's time.
+        bank, compressor, hop, win = parts["bank"], parts.get("pcen"), self.hop_length, self.win_length
         values, working = bank.snapshot(compressor), chunk
-        # The commonest call needs no more checks, which would take as long as filtering it.
-        if not (values and values[0][1] is torch.float32 and _is_plain(chunk)):
+        if not streaming.is_plain(chunk, values):
             checks.signal("chunk", chunk)
             working = self._working(chunk)
 
@@ -113,7 +113,7 @@ class Cochleagram(FrameLayer):
             return stream.Frames(recipe, self.framing(0), compressor=after, engine=self.engine)
 
         key = values, self.engine, working.dtype, hop, win, compressor and compressor.eps, self.center, *self.advances
-        out, state = streaming.step(working, state, bank.kernel_size + win + max(self.advances, default=0), key, build)
+        out, state = streaming.step(working, state, bank.kernel_size + win + max(self.advances or [0]), key, build)
         out = self._compress(out) if compressor is None else out
         return out if working is chunk else out.to(self._result_dtype(chunk)), state
 
@@ -168,10 +168,6 @@ def checked_counts(lengths: Lengths) -> Lengths:
     if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
         raise TypeError(f"lengths must count samples, as integers, got {lengths.dtype}")
     return lengths
-
-
-def _is_plain(chunk: Tensor) -> bool:
-    return type(chunk) is Tensor and chunk.dtype is torch.float32 and chunk.is_cpu and chunk.ndim > 0
 
 
 def checked_lengths(given: Tensor, x: Tensor) -> Tensor:

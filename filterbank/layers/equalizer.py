@@ -68,20 +68,25 @@ class Equalizer(BankLayer):
         Those are the frames that a causal cochleagram's ``step`` gives for the same chunk. A sample comes out once its
         hop's frame is in, so chunks of whole hops come out whole. A hop that has begun may have its frame early.
         """
-        checks.signal("chunk", chunk)
-        checks.signal("gains", gains, self.bank.n_filters)
-        hop, working, frames = self.hop_length, self._working(chunk), self._working(gains)
-        if frames.dtype != working.dtype:
-            working, frames = working.double(), frames.double()
+        bank, hop, working, frames = self.bank, self.hop_length, chunk, gains
+        values = bank.snapshot()
+        if not (streaming.is_plain(chunk, values) and streaming.is_plain(gains, values)):
+            checks.signal("chunk", chunk)
+            checks.signal("gains", gains)
+            working, frames = self._working(chunk), self._working(gains)
+            if frames.dtype != working.dtype:
+                working, frames = working.double(), frames.double()
         seen, given = state.seen if isinstance(state, StreamState) and isinstance(state.seen, tuple) else (0, 0)
-        self._check_gains(
-            gains, chunk, (seen + chunk.size(-1)) // hop - given, -(-(seen + chunk.size(-1)) // hop) - given
-        )
+        *leading, length = chunk.shape
+        least, most = (seen + length) // hop - given, -(-(seen + length) // hop) - given
+        if gains.shape != (*leading, bank.n_filters, least):
+            checks.signal("gains", gains, bank.n_filters)
+            self._check_gains(gains, chunk, least, most)
 
         def build() -> stream.Gains:
             return stream.Gains(self._bands().to(working.dtype), hop, self.engine)
 
-        key = None if frames.requires_grad else self.bank.snapshot(), self.engine, working.dtype, hop, self.delay
+        key = None if frames.requires_grad else values, self.engine, working.dtype, hop, self.delay
         out, state = streaming.step(working, state, 2 * self.delay + hop, key, build, frames)
         return out if working is chunk else out.to(torch.promote_types(self._result_dtype(chunk), gains.dtype)), state
 

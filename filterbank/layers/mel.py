@@ -62,8 +62,11 @@ def stand_ins(mel: Mel, win: int, noise_gain: float, power: float, trainable: ob
     centres = torch.where(area > 0, shares @ bins, mel.points()[1:-1]).clamp(1e-4 * rate, 0.4999 * rate)
     half_base_squared = 6 * (shares * (bins - centres[:, None]) ** 2).sum(1)  # of a triangle with that variance
     widths = (half_base_squared + (_HANN_BINS * rate / win) ** 2).sqrt()
-    # A band of a bin or two sees between a voice's harmonics, which takes steeper skirts. Order 4 is quicker.
-    orders = torch.where(widths < _NARROW * rate / win, 6.0, 4.0).double()
+    # A band of a bin or two sees between a voice's harmonics, which takes steeper skirts. Order 4 is quicker,
+    # and the kernels run 16 filters of a kind at a time.
+    steep = 16 * round(int((widths < _NARROW * rate / win).sum()) / 16)
+    orders = torch.full_like(widths, 4.0)
+    orders[:steep] = 6.0
     bandwidth = scales.bandwidth_of(widths, orders).clamp(max=0.99 * rate)
     # A bin's power is exponentially distributed. A band's is the mean of about this many of those.
     draws, root = (widths * win / (_HANN_BINS * rate)), power / 2

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..ops import stream
@@ -23,6 +24,12 @@ class StreamState(NamedTuple):
             return self
         smoothed = None if self.smoothed is None else self.smoothed.detach()
         return self._replace(history=self.history.detach(), smoothed=smoothed)
+
+
+def is_plain(chunk: Tensor, values: tuple[Any, ...] | None) -> bool:
+    """Is this the commonest call, by the bank's snapshot? The usual checks would take as long as filtering it."""
+    usual = values is not None and values[0][1] is torch.float32
+    return usual and type(chunk) is Tensor and chunk.dtype is torch.float32 and chunk.is_cpu and chunk.ndim > 0
 
 
 def continued(chunk: Tensor, state: StreamState | None, memory: int) -> StreamState:
@@ -69,4 +76,5 @@ def step(
     else:
         kept = key, (stepper := stream.faster(build(), chunk))
     out, carry = stepper.step(chunk, stream.Carry(history, seen, smoothed, shortcut), *more)
-    return out, StreamState(carry.history, carry.seen, carry.smoothed, kept, carry.shortcut)
+    history, seen, smoothed, shortcut = carry
+    return out, StreamState(history, seen, smoothed, kept, shortcut)

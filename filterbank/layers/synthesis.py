@@ -55,14 +55,15 @@ class Synthesis(BankLayer):
 
     def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
         """Synthesise the next ``(..., C, n)`` samples of a stream."""
-        checks.signal("chunk", chunk, self.bank.n_filters)
-        working = self._working(chunk)
+        bank = self.bank
+        checks.signal("chunk", chunk, bank.n_filters)
+        working = chunk if streaming.is_plain(chunk, values := bank.snapshot()) else self._working(chunk)
 
         def build() -> stream.Bands:
             return stream.Bands(self._taps(working.dtype), summed=True, engine=self.engine)
 
-        key = self.bank.snapshot(), self.engine, working.dtype
-        out, state = streaming.step(working, state, self.bank.kernel_size - 1, key, build)
+        key = values, self.engine, working.dtype
+        out, state = streaming.step(working, state, bank.kernel_size - 1, key, build)
         return out if working is chunk else out.to(self._result_dtype(chunk)), state
 
     def _taps(self, dtype: torch.dtype) -> Tensor:

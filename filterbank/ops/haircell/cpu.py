@@ -10,61 +10,71 @@ from torch import Tensor
 from ...backends.cpu.runtime import array, empty, helper, kernel, run, shares
 from ...backends.cpu.simd import FLUSH, pointer, set_flush
 
-_BLOCK = 2048  # samples that go through all sections while they are in cache
+_ROWS = 16  # filtered side by side, since each sample of one row has to wait for the last
+_BLOCK = 128  # samples of those rows that go through all sections while they are in cache
 
 
 @helper
-def _filter(block: Any, count: int, sections: ndarray, states: ndarray) -> None:
-    """In place, in direct form I."""
+def _filter(block: ndarray, count: int, sections: ndarray, states: ndarray) -> None:
+    """In place, in transposed direct form II."""
     for k in range(len(sections)):
         b0, b1, b2, a1, a2 = sections[k, 0], sections[k, 1], sections[k, 2], sections[k, 3], sections[k, 4]
-        x1, x2, y1, y2 = states[k, 0], states[k, 1], states[k, 2], states[k, 3]
+        state = pointer(states, 2 * _ROWS * k)
         for t in range(count):
-            x0 = block[t]
-            block[t] = y0 = (b0 * x0 + b1 * x1 + b2 * x2 - a2 * y2) - a1 * y1
-            x1, x2, y1, y2 = x0, x1, y0, y1
-        states[k, 0], states[k, 1], states[k, 2], states[k, 3] = x1, x2, y1, y2
+            now = pointer(block, _ROWS * t)
+            for row in range(_ROWS):
+                x, newer, older = now[row], state[row], state[_ROWS + row]
+                y = b0 * x + newer
+                now[row], state[row], state[_ROWS + row] = y, b1 * x - a1 * y + older, b2 * x - a2 * y
 
 
 @kernel
 def _forward(out: ndarray, x: ndarray, gate: ndarray, sections: ndarray, first: int, stride: int) -> None:
-    block, length, flush = np.empty(_BLOCK), x.shape[1], set_flush(FLUSH)
-    for row in range(len(x)):
-        states, due, target, done = np.zeros((len(sections), 4)), first, pointer(out, row * out.shape[1]), 0
+    length, flush = x.shape[1], set_flush(FLUSH)
+    for top in range(0, len(x), _ROWS):
+        block, states = np.zeros(_BLOCK * _ROWS), np.zeros(2 * _ROWS * len(sections))
+        rows, done = min(_ROWS, len(x) - top), 0
         for start in range(0, length, _BLOCK):
-            count = min(_BLOCK, length - start)
-            values, signs = pointer(x, row * length + start), pointer(gate, row * length + start)
-            for t in range(count):
-                block[t] = 0.0 if signs[t] <= 0 else values[t]
-            _filter(pointer(block, 0), count, sections, states)
-            kept = pointer(block, 0)
-            while due < start + count:
-                target[done] = kept[due - start]
-                due, done = due + stride, done + 1
+            count, lanes = min(_BLOCK, length - start), pointer(block, 0)
+            for row in range(rows):
+                values, signs = pointer(x, (top + row) * length + start), pointer(gate, (top + row) * length + start)
+                for t in range(count):
+                    value = values[t]
+                    lanes[t * _ROWS + row] = 0.0 if signs[t] <= 0 else value
+            _filter(block, count, sections, states)
+            due = first + done * stride - start
+            kept = max((count - due + stride - 1) // stride, 0)
+            for row in range(rows):
+                target = pointer(out, (top + row) * out.shape[1] + done)
+                for n in range(kept):
+                    target[n] = lanes[(due + n * stride) * _ROWS + row]
+            done += kept
+        block[0] = 0  # Numba frees an array after its last use, and does not count the pointers into it.
     set_flush(flush)
-    block[0] = 0  # Numba frees an array after its last use, and does not count the pointers into it.
 
 
 @kernel
 def _backward(out: ndarray, grad: ndarray, gate: ndarray, sections: ndarray, first: int, stride: int) -> None:
     """The same filter, backwards in time."""
-    block, length, flush = np.empty(_BLOCK), gate.shape[1], set_flush(FLUSH)
-    for row in range(len(gate)):
-        states, left = np.zeros((len(sections), 4)), grad.shape[1] - 1
-        source, fed = pointer(grad, row * grad.shape[1]), pointer(block, 0)
+    length, flush = gate.shape[1], set_flush(FLUSH)
+    for top in range(0, len(gate), _ROWS):
+        block, states = np.empty(_BLOCK * _ROWS), np.zeros(2 * _ROWS * len(sections))
+        rows, left = min(_ROWS, len(gate) - top), grad.shape[1] - 1
         for last in range(length - 1, -1, -_BLOCK):
-            count = min(_BLOCK, last + 1)
-            for t in range(count):
-                fed[t] = 0.0
+            block[:] = 0
+            count, lanes = min(_BLOCK, last + 1), pointer(block, 0)
             while left >= 0 and first + left * stride > last - count:
-                fed[last - first - left * stride] = source[left]
+                for row in range(rows):
+                    lanes[(last - first - left * stride) * _ROWS + row] = grad[top + row, left]
                 left -= 1
-            _filter(fed, count, sections, states)
-            target, signs = pointer(out, row * length + last), pointer(gate, row * length + last)
-            for t in range(count):
-                target[-t] = 0.0 if signs[-t] <= 0 else fed[t]
+            _filter(block, count, sections, states)
+            for row in range(rows):
+                target, signs = pointer(out, (top + row) * length + last), pointer(gate, (top + row) * length + last)
+                for t in range(count):
+                    value = lanes[t * _ROWS + row]
+                    target[-t] = 0.0 if signs[-t] <= 0 else value
+        block[0] = 0
     set_flush(flush)
-    block[0] = 0
 
 
 def supports(x: Tensor) -> bool:

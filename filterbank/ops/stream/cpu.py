@@ -1,7 +1,6 @@
 """Float32 streams on a CPU, in one compiled call a chunk. A chunk is only microseconds of work, so little else runs."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -66,7 +65,7 @@ class _Frames:
         samples, (history, seen, smoothed, shortcut) = chunk.numpy(), carry
         if not 0 < samples.size <= _LONG_FRAMES:
             return self.plain.step(chunk, carry)
-        leading, length, memory = samples.shape[:-1], samples.shape[-1], history.shape[-1]
+        (*leading, length), memory = samples.shape, history.shape[-1]
         if known := shortcut is not None and shortcut[0] is self:
             old = shortcut[1]
         else:  # The kernel then finds the states from the history.
@@ -120,7 +119,7 @@ class _Bands:
 
 
 class _Gains:
-    """Direct convolution with the one filter that each frame's gains make."""
+    """Direct convolution with the one filter that each frame's gains make. Its shortcut is its whole state."""
 
     def __init__(self, plain: Gains) -> None:
         self.plain, self.hop, self.bands = plain, plain.hop, array(plain.bands)
@@ -129,17 +128,11 @@ class _Gains:
         samples, hop, (seen, given) = chunk.numpy(), self.hop, carry.seen or (0, 0)
         if not given or not 0 < samples.size * self.bands.shape[1] <= _LONG_GAINS:
             return self.plain.step(chunk, carry, gains)
-        history: Any = carry.history
-        held: Any = carry.smoothed
-        if not carry.shortcut:
-            history, held = _floats(history), _floats(held)
-        joined, frames = np.concatenate((history, samples), -1), np.concatenate((held, gains.numpy()), -1)
-        *leading, length = samples.shape
-        counts, rows = (seen + length, given + frames.shape[-1] - 2), samples.size // length
-        done = min(seen, given * hop)
-        out = empty((rows, min(counts[0], counts[1] * hop) - done))
-        audio, used = joined.reshape(rows, -1), np.ascontiguousarray(frames).reshape(rows, len(self.bands), -1)
-        kernels.equalize(
-            out, np.ascontiguousarray(audio), used, self.bands, hop, done - seen + hop, done - (given - 1) * hop
-        )
-        return torch.from_numpy(out.reshape(*leading, -1)), Carry(joined[..., length:], counts, frames[..., -2:], True)
+        leading, length, old, fresh = samples.shape[:-1], samples.shape[-1], carry.shortcut, gains.numpy()
+        if old is None:
+            old = np.concatenate((_floats(carry.history), _floats(carry.smoothed).reshape(*leading, -1)), -1)
+        counts, done, memory = (seen + length, given + fresh.shape[-1]), min(seen, given * hop), carry.history.shape[-1]
+        out, new = empty((*leading, min(counts[0], counts[1] * hop) - done)), empty(old.shape)
+        arrays = out.ravel(), new.ravel(), old.ravel(), samples.ravel(), fresh.ravel(), self.bands
+        kernels.equalize(*arrays, length, hop, done - seen + hop, done - (given - 1) * hop)
+        return torch.from_numpy(out), Carry(new[..., :memory], counts, new[..., memory:], new)

@@ -87,17 +87,36 @@ def frames(
 
 
 @kernel
-def equalize(out: ndarray, x: ndarray, gains: ndarray, bands: ndarray, hop: int, start: int, place: int) -> None:
-    """The first output is ``place`` samples after frame 0 of ``gains``, and sees ``x`` from ``start`` on."""
-    width, count = bands.shape[1], out.shape[1]
-    filters = np.empty((2, width), np.float32)
-    for row in range(len(out) if count else 0):
-        for frame in range(place // hop, (place + count - 1) // hop + 2):
-            newer, older = filters[frame % 2], filters[1 - frame % 2]
+def equalize(
+    out: ndarray, new: ndarray, old: ndarray, chunk: ndarray, gains: ndarray, bands: ndarray, length: int, hop: int,
+    start: int, place: int,
+) -> None:  # fmt: skip
+    """The first five are flat. A row of ``old`` is the history, and then each band's last two gains.
+
+    The first output is ``place`` samples after the earlier of those frames, and sees the history from ``start`` on.
+    """
+    (filters, width), rows = bands.shape, len(chunk) // length
+    memory, count, given = len(old) // rows - 2 * filters, len(out) // rows, len(gains) // rows // filters
+    x, frames = np.empty(memory + length, np.float32), np.empty((filters, given + 2), np.float32)
+    taps = np.empty((2, width), np.float32)
+    for row in range(rows):
+        past, future = pointer(old, row * (memory + 2 * filters)), pointer(new, row * (memory + 2 * filters))
+        for t in range(memory):
+            x[t] = past[t]
+        for t in range(length):
+            x[memory + t] = chunk[row * length + t]
+        for t in range(memory):
+            future[t] = x[length + t]
+        for c in range(filters):
+            for m in range(given + 2):
+                frames[c, m] = past[memory + 2 * c + m] if m < 2 else gains[(row * filters + c) * given + m - 2]
+            future[memory + 2 * c], future[memory + 2 * c + 1] = frames[c, given], frames[c, given + 1]
+        for frame in range(place // hop, (place + count - 1) // hop + 2 if count else 0):
+            newer, older = taps[frame % 2], taps[1 - frame % 2]
             newer[:] = 0
-            for c in range(len(bands)):
-                add_scaled(newer, gains[row, c, frame], bands[c])
+            for c in range(filters):
+                add_scaled(newer, frames[c, frame], bands[c])
             begin = (frame - 1) * hop - place
-            for t in range(max(begin, 0), min(begin + hop, count)):
-                seen, share = x[row, start + t : start + t + width], np.float32((t - begin + 1) / hop)
-                out[row, t] = (1 - share) * dot(older, seen) + share * dot(newer, seen)  # The bands are symmetric.
+            for t in range(max(begin, 0), min(begin + hop, count)):  # The bands are symmetric.
+                seen, share = x[start + t : start + t + width], np.float32((t - begin + 1) / hop)
+                out[row * count + t] = (1 - share) * dot(older, seen) + share * dot(newer, seen)

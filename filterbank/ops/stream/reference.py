@@ -74,7 +74,7 @@ class Gains:
         done, ready = min(seen, given * hop), min(counts[0], counts[1] * hop)
         if not counts[1]:
             return joined[..., :0], Carry(history, counts, None, None)
-        held = torch.as_tensor(carry.smoothed).to(gains) if given else gains[..., [0, 0]]
+        held = torch.as_tensor(carry.smoothed).to(gains).reshape(*gains.shape[:-1], 2) if given else gains[..., [0, 0]]
         frames, begin = torch.cat([held, gains], -1), done // hop * hop
         used = frames[..., done // hop + 1 - given :].reshape(chunk.shape[:-1].numel(), len(self.bands), -1)
         samples = stretch(joined, begin - seen + hop, self.bands.size(1) - 1 + (used.size(2) - 1) * hop)
