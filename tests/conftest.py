@@ -14,6 +14,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # for subprocesses
     torch.set_num_threads(1)
 os.environ.setdefault("MPLBACKEND", "Agg")
+collect_ignore = ["stand_in.py"]  # It changes torch for good, so it runs only in a process of its own.
 
 try:
     import hypothesis

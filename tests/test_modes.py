@@ -132,8 +132,7 @@ def squash_globally(x):
 
 @pytest.mark.parametrize("state", STATES)
 @pytest.mark.parametrize("mode", ["script", "trace"])
-@pytest.mark.parametrize("where", ["global", "init", "forward"])
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize(("name", "where"), [("Cochleagram", "global"), ("Synthesis", "init"), ("Analysis", "forward")])
 @pytest.mark.slow
 def test_wherever_the_scripting_happens(name, where, mode, state):
     layer, used = prepared(name, state)

@@ -74,9 +74,7 @@ def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus, method, s
                 start_new_session=True,
                 preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
             )
-        while (
-            not (run / "checkpoints/last.ckpt").exists() or len((run / "metrics.csv").read_text().splitlines()) < rows
-        ):
+        while not (run / "metrics.csv").exists() or len((run / "metrics.csv").read_text().splitlines()) < rows:
             assert process.poll() is None, (tmp_path / "log").read_text()
             time.sleep(0.005)
         time.sleep(delay)
