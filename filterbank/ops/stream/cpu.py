@@ -130,7 +130,8 @@ class _Gains:
             return self.plain.step(chunk, carry, gains)
         leading, length, old, fresh = samples.shape[:-1], samples.shape[-1], carry.shortcut, gains.numpy()
         if old is None:
-            old = np.concatenate((_floats(carry.history), _floats(carry.smoothed).reshape(*leading, -1)), -1)
+            held: Any = carry.smoothed
+            old = np.concatenate((_floats(carry.history), _floats(held).reshape(*leading, -1)), -1)
         counts, done, memory = (seen + length, given + fresh.shape[-1]), min(seen, given * hop), carry.history.shape[-1]
         out, new = empty((*leading, min(counts[0], counts[1] * hop) - done)), empty(old.shape)
         arrays = out.ravel(), new.ravel(), old.ravel(), samples.ravel(), fresh.ravel(), self.bands
