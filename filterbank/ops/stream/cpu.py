@@ -1,6 +1,7 @@
 """Float32 streams on a CPU, in one compiled call a chunk. A chunk is only microseconds of work, so little else runs."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
