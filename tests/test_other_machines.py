@@ -58,7 +58,7 @@ def test_the_tasks_on_a_stand_in_for_mps_end_as_on_the_cpu(tmp_path, corpus, no_
         pair = tmp_path / f"device/run-00{number}", fit(tmp_path / "cpu", *flags, "--trainer.max_steps", 2)
         got, want = (read_checkpoint(run / "checkpoints/last.ckpt")["state_dict"] for run in pair)
         # Float32 filters tip a few of pursuit's choices, and a phase at the onset magnifies what follows from those.
-        keys, tolerance = ([key for key in want if "phase" not in key], 0.05) if number == 1 else (want, 2e-3)
+        keys, tolerance = ([key for key in want if "phase" not in key], 0.05) if number == 1 else (want, 1e-4)
         assert max(error(got[key] + 1.0, want[key] + 1.0) for key in keys) < tolerance
 
 

@@ -71,7 +71,10 @@ class Classify(BankTask):
         change = x.square().sum(2, keepdim=True).mean(1, keepdim=True) / count
         x, steady = x * torch.rsqrt(floored(change, 1e-8)), None
         if self.spectrum is not None:
-            steady = self.spectrum(shape * torch.rsqrt(floored(shape.square().mean(1, keepdim=True), 1e-6)))[:, None]
+            size = shape.square().mean(1, keepdim=True)
+            # PCEN leaves only a trace of the shape. Enlarged beside a lively sound, it would tell speakers apart.
+            size = size if getattr(self.front_end, "pcen", None) is None else size + change[:, 0]
+            steady = self.spectrum(shape * torch.rsqrt(floored(size, 1e-6)))[:, None]
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             x = convolution(x).transpose(1, 2)
             x, steady = norm(x if steady is None else x + steady).transpose(1, 2).relu() * real, None
