@@ -207,3 +207,10 @@ def test_the_six_clips_gain_and_the_saved_gains_are_one(real_data):
         if trained >= 0.8 > control:
             return
     pytest.fail(f"the gain is {trained:.2f} dB, and the control's {control:.2f}")
+
+
+@pytest.mark.slow
+def test_the_demo_gains_much(tmp_path):
+    command = (ROOT / "Makefile").read_text().partition("/filterbank fit ")[2].splitlines()[0]
+    result = summary(fit(tmp_path, *command.replace("data/", f"{ROOT}/data/").split()))
+    assert result["val_snr_db_after"] > result["val_snr_db_before"] + 8

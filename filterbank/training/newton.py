@@ -22,7 +22,9 @@ from .task import gather
 _FIRST_RATE, _LAST_RATE = 6.0, 0.4  # Pursuit has fitted the events to the old atoms, so a plain step is far too short.
 _HELD = 0.2  # The rate holds for this share of the steps, and then falls geometrically.
 _RESEEDING = 0.6  # of the steps
-_DETUNING, _MOST_DETUNING = 0.25, 0.4  # in log frequency: the share of a piece's own spread, and the limit
+# In log frequency. A piece is detuned by up to a share of the width that it fills, counted in bands, past a narrow one.
+_DETUNING, _BAND, _NARROW = 0.6, 0.03, 0.2
+_LEAST_DETUNING, _MOST_DETUNING = 0.1, 0.4  # The least holds for two pieces in five, as cover for singers yet unheard.
 _KNOWN_SAMPLES = 2**18  # filters x samples taken from each segment whose events are known
 
 
@@ -91,16 +93,17 @@ class Newton(torch.optim.Optimizer):
     def _piece(self, audio: Tensor) -> Tensor:
         """Each is played faster or slower, or a few files would draw every filter to their own pitches.
 
-        A sound that keeps to a narrow band is moved less, since that band is what there is to learn.
+        A sound that keeps to a few narrow bands is mostly left alone, since they are what there is to learn.
         """
         random = self._random(audio)
         piece = audio[_stretch(random, len(audio), PIECE)]
         if "center_freq" not in self.bank.trainable or self.memory["has_events"]:
             return piece
         spectrum = torch.fft.rfft(piece)
-        power = spectrum.abs().square().cumsum(0)
-        low, high = (torch.searchsorted(power, power[-1] * torch.tensor([0.1, 0.9])) + 1).tolist()
-        most = min(_DETUNING * math.log(high / low), _MOST_DETUNING)
+        bands = (torch.arange(1, len(spectrum) + 1).log() / _BAND).long()
+        power = bands.bincount(spectrum.abs().square().double()).sort(descending=True).values.cumsum(0)
+        filled = _BAND * int(torch.searchsorted(power, 0.8 * power[-1]))
+        most = np.clip(_DETUNING * (filled - _NARROW), _LEAST_DETUNING * (random.random() < 0.4), _MOST_DETUNING)
         length = 64 * round(len(piece) * math.exp(random.uniform(-most, most)) / 64)
         # Slowing leaves the top empty, and the highest filter would give it up. So it is filled with its mirror image.
         return torch.fft.irfft(torch.cat([spectrum, spectrum.flip(0)]), length) if length else piece
