@@ -65,16 +65,15 @@ def stages() -> None:
     from scipy import signal
 
     x, plain = 0.1 * torch.randn(16, 16000), measure.spread_bank()
-    rows = []
-    for name, order in (("2.3 to 5.7", plain.order), ("4", 4)):
-        banks = {chirp: Gammachirp(16000, order=order, chirp=chirp, trainable=True) for chirp in (-1, -2, -3)}
-        calls = {}
-        for chirp, bank in ({0: Gammatone(16000, order=order, trainable=True)} | banks).items():
-            layer = Cochleagram(bank, compression=None)
-            calls |= {(chirp, 0): forward(layer, x), (chirp, 1): forward_backward(afresh(layer), x, layer.parameters())}
-        times = timed(calls, 1, 9)
-        rows += ([name, chirp, *(times[chirp, k] / times[0, k] for k in (0, 1))] for chirp in banks)
-    table("A gammachirp's cochleagram over the gammatone's", ["orders", "chirp", "forward", "with backward"], rows)
+    banks = {"gammatone": plain}
+    for chirp in (-1, -2, -3):
+        banks[f"chirp {chirp}"] = Gammachirp(16000, order=plain.order, chirp=chirp, trainable=True)
+    calls = {}
+    for name, layer in ((name, Cochleagram(bank, compression=None)) for name, bank in banks.items()):
+        calls |= {(name, 0): forward(layer, x), (name, 1): forward_backward(afresh(layer), x, layer.parameters())}
+    times = timed(calls, 1, 9)
+    rows = ([name, *(times[name, k] / times["gammatone", k] for k in (0, 1))] for name in list(banks)[1:])
+    table("A gammachirp's cochleagram over the gammatone's", ["", "forward", "with backward"], rows)
 
     bands, rows = torch.randn(4, 64, 16000), []
     for order in (1, 2, 7):
