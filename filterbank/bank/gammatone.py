@@ -84,9 +84,8 @@ class Gammatone(KeepsSettings):
         self.sample_rate = checks.whole("sample_rate", sample_rate)
         limits.enforce("sample_rate", self.sample_rate, limits.SAMPLE_RATE, "give it in Hz")
         checks.choice("norm", norm, NORMS)
-        checks.choice("carrier", carrier, (True, False))
         self.norm = norm
-        self.carrier = bool(carrier)
+        self.carrier = checks.flag("carrier", carrier)
         self.samples_per_period = (
             None if samples_per_period is None else checks.number("samples_per_period", samples_per_period, 2)
         )

@@ -1,4 +1,4 @@
-"""What the filtering layers share: a bank, an engine, the mask buffer and the rule for dtypes."""
+"""What the filtering layers share: a bank, an engine and the rule for dtypes."""
 
 import warnings
 from collections.abc import Mapping
