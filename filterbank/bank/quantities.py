@@ -92,6 +92,7 @@ GAMMATONE = (
 )
 GAMMACHIRP = (*GAMMATONE, Quantity("chirp", "Chirp", "", "linear", -10.0, 10.0))
 QUANTITIES = tuple(quantity.name for quantity in GAMMATONE)
+OF_ANY_BANK = tuple(quantity.name for quantity in GAMMACHIRP)
 
 
 def from_leaf(raw: Tensor, leaf: Leaf) -> Tensor:

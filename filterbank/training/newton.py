@@ -17,7 +17,7 @@ from ..algorithms.learning import PIECE, Evidence, Usage
 from ..algorithms.least_squares import Recording
 from ..bank import Gammatone
 from ..core.events import Events
-from .task import gather
+from .scoring import gather
 
 _FIRST_RATE, _LAST_RATE = 6.0, 0.4  # Pursuit has fitted the events to the old atoms, so a plain step is far too short.
 _HELD = 0.2  # The rate holds for this share of the steps, and then falls geometrically.

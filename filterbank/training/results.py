@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, Trainer
 from ..core.files import together, write_text
 from ..io.tables import write_table
 from .run import new_folder, skipped_files, skipped_line
-from .task import gather
+from .scoring import gather
 
 
 class Results(Callback):

@@ -20,7 +20,7 @@ from ..core import checks, documents
 from ..core.files import together, write_text
 from ..io.tables import write_table
 from .metrics import Metric
-from .task import gather
+from .scoring import gather
 
 
 def new_folder(root: str | os.PathLike[str]) -> Path:

@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from ..bank import Gammachirp
+from ..bank.quantities import OF_ANY_BANK
 from ..core import checks
 
 
@@ -27,7 +27,7 @@ class FreezeSchedule(Callback):
         self.changes: dict[str, dict[int, bool]] = {}
         for trains, epochs in ((True, unfreeze), (False, freeze)):
             for name, epoch in (epochs or {}).items():
-                checks.choice("a quantity's name", name, list(Gammachirp.quantities))
+                checks.choice("a quantity's name", name, OF_ANY_BANK)
                 changes = self.changes.setdefault(name, {})
                 if checks.whole(f"the epoch for {name}", epoch, 0) in changes:
                     raise ValueError(f"{name} is both frozen and unfrozen at epoch {epoch}; choose one")

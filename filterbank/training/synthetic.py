@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..bank import Gammachirp, Gammatone
+from ..bank import Gammatone
+from ..bank.quantities import OF_ANY_BANK
 from ..core import checks
 from ..core.events import Events
 from ..layers.synthesis import Synthesis
@@ -37,7 +38,7 @@ class SyntheticEvents(BankData):
         super().__init__(**kwargs)
         self.hidden = dict(hidden or {})
         for name in self.hidden:
-            checks.choice("each key of hidden", name, list(Gammachirp.quantities))
+            checks.choice("each key of hidden", name, OF_ANY_BANK)
         self.length = checks.whole("length", length)
         self.density = checks.number("density", density, 0)
         self.snr_db = None if snr_db is None else checks.number("snr_db", snr_db)

@@ -1,4 +1,4 @@
-"""What every task shares: the bank, its optimiser, guards on the loss, and metrics gathered file by file."""
+"""What every task shares: the bank, its optimiser, guards on the loss, and hooks for the run."""
 
 import functools
 import itertools
@@ -9,18 +9,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule
-from torch import Tensor, distributed
+from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from ..algorithms import placement
 from ..bank import Gammachirp, Gammatone
+from ..bank.quantities import OF_ANY_BANK
 from ..core import checks, scales
 from ..core.events import Events
 from ..core.files import atomic
 from . import checkpoints
 from .data import BankData, Batch, Item
-from .metrics import Metric
+from .scoring import Scored, gather
 
 
 def plain(value: Any) -> Any:
@@ -32,21 +32,11 @@ def plain(value: Any) -> Any:
     return [plain(entry) for entry in value] if isinstance(value, list | tuple | set) else value
 
 
-def gather(value: Any) -> list[Any]:
-    """Every rank's ``value``."""
-    if not (distributed.is_available() and distributed.is_initialized()):
-        return [value]
-    values = [None] * distributed.get_world_size()
-    with torch.inference_mode(False):
-        distributed.all_gather_object(values, value)
-    return values
-
-
 def default_optimizer(groups: list[dict[str, Any]], lr: float = 0.02) -> torch.optim.Optimizer:
     return torch.optim.Adam(groups, lr=lr)
 
 
-class BankTask(LightningModule):
+class BankTask(Scored):
     """The base of the tasks. It owns a :class:`filterbank.Gammatone`, whose arguments it takes.
 
     Set ``make_optimizer`` and ``make_scheduler`` to choose those from Python; the default is Adam at ``default_lr``.
@@ -74,15 +64,13 @@ class BankTask(LightningModule):
         chirp: The starting chirp, which makes the bank a Gammachirp.
     """
 
-    #: How to show each key that ``describe`` returns. One that is left out is shown by its key.
-    shown: ClassVar[dict[str, Metric]] = {}
     #: The figure that chooses the best step: "val_" and then "loss" or one of those keys.
     monitor = "val_loss"
     higher_is_better = False
     #: Arguments that a checkpoint's weights settle, so that no flag may change them. A subclass adds its own.
     fixed_by_weights: ClassVar[tuple[str, ...]] = (
         *("sample_rate", "n_filters", "f_min", "f_max", "carrier", "norm", "samples_per_period", "scale"),
-        *Gammachirp.quantities,
+        *OF_ANY_BANK,
     )
     #: Arguments that a checkpoint's optimiser state and best score settle, when it is resumed.
     fixed_by_training: ClassVar[tuple[str, ...]] = ("learning_rates",)
@@ -152,21 +140,9 @@ class BankTask(LightningModule):
         self.make_optimizer: Callable[..., torch.optim.Optimizer] = default_optimizer
         self.make_scheduler: Callable[[torch.optim.Optimizer], Any] | None = None
         self.start = self.bank.settings()
-        self.metrics: dict[str, float] = {}  # of the last evaluation
-        self.per_file: dict[str, dict[str, float]] = {}
-        self.file_sums: dict[str, np.ndarray] = {}  # each file's items, loss and figures
-        self._sums: dict[str, np.ndarray] = {}
         self._allowed_tail: Tensor | None = self._tail_allowance()
         self._synchronised: tuple[str, ...] = ()
         self._resting: list[str] = []
-
-    def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each item's loss, ``(B,)``, and ``(B, n)`` further figures that add up over a file's items."""
-        raise NotImplementedError
-
-    def describe(self, sums: np.ndarray) -> dict[str, float]:
-        """A file's metrics, from the sums of those figures. A file that can't be scored has none."""
-        raise NotImplementedError
 
     def predict_step(self, batch: Batch, index: int = 0) -> Tensor:
         """The prediction for a batch of one whole recording."""
@@ -180,10 +156,6 @@ class BankTask(LightningModule):
         with atomic(f"{path}.npy") as draft:
             np.save(draft, prediction.detach().cpu().numpy())
         return {}
-
-    def metric(self, key: str) -> Metric:
-        """How to show "loss", or a key of ``describe``."""
-        return self.shown.get(key, Metric(key.replace("_", " ")))
 
     @property
     def samples_used(self) -> int | None:
@@ -316,42 +288,14 @@ class BankTask(LightningModule):
                 stacklevel=2,
             )
 
-    def validation_step(self, batch: Batch, index: int = 0) -> None:
-        self._report(batch)
-        loss, figures = self.assess(batch)
-        rows = torch.cat([torch.ones_like(loss)[:, None], loss[:, None], figures], 1).cpu().double().numpy()
-        for name, counted, row in zip(batch.names, batch.counted, rows, strict=True):
-            if counted:
-                self._sums[name] = self._sums.get(name, 0) + row
-
-    def test_step(self, batch: Batch, index: int = 0) -> None:
-        self.validation_step(batch)
-
-    def on_predict_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._report(batch)
-
     def on_validation_epoch_end(self) -> None:
-        for key, value in self._collect("val").items():
-            self.log(key, value, prog_bar=not self.metric(key.removeprefix("val_")).of_data, sync_dist=True)
+        super().on_validation_epoch_end()
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
             for config in self.trainer.lr_scheduler_configs:
                 if isinstance(scheduler := config.scheduler, ReduceLROnPlateau):
                     key = getattr(scheduler, "monitor", "val_loss")
                     checks.choice("the schedule's monitor", key, list(self.metrics))
                     scheduler.step(self.metrics[key])
-
-    def on_test_epoch_end(self) -> None:
-        self.log_dict(self._collect("test"), sync_dist=True)
-
-    def evaluate(self, batches: Iterable[Batch]) -> dict[str, float]:
-        """Validate outside Lightning's schedule, as before the first step and after the last."""
-        training = self.training
-        self.eval()
-        with torch.no_grad():
-            for batch in batches:
-                self.validation_step(self.trainer.strategy.batch_to_device(batch))
-        self.train(training)
-        return self._collect("val")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         task = f"{type(self).__module__}.{type(self).__qualname__}"
@@ -382,31 +326,3 @@ class BankTask(LightningModule):
 
     def _other_parameters(self) -> list[torch.nn.Parameter]:
         return [p for p in self.parameters() if all(p is not own for own in self.bank.parameters())]
-
-    def _report(self, batch: Batch) -> None:
-        for problem in batch.fatal:
-            raise ValueError(problem)
-        data = getattr(self.trainer, "datamodule", None)
-        if isinstance(data, BankData):
-            data.report(batch.problems)
-
-    def _collect(self, prefix: str) -> dict[str, float]:
-        """Join all ranks' sums, and average each metric over the files that have it."""
-        sums: dict[str, np.ndarray] = {}
-        for part in gather(self._sums):
-            for name, row in part.items():
-                sums[name] = sums.get(name, 0) + row
-        self._sums, self.file_sums = {}, sums
-        self.per_file = {
-            name: {"loss": float(row[1] / row[0]), **self.describe(row[2:])} for name, row in sorted(sums.items())
-        }
-        keys = dict.fromkeys(key for metrics in self.per_file.values() for key in metrics)
-        self.metrics = {
-            f"{prefix}_{key}": float(np.mean([metrics[key] for metrics in self.per_file.values() if key in metrics]))
-            for key in keys
-        }
-        if len(keys) < 2 and not self.trainer.sanity_checking:
-            raise ValueError(
-                "all of the audio to be scored is silent or was skipped; repair it, or choose other files with val_path"
-            )
-        return self.metrics

@@ -40,7 +40,8 @@ def unrecorded(x: Tensor, taps: Tensor, span: Span) -> op.Backend:
 def backend(x: Tensor, taps: Tensor, span: Span, engine: str) -> str:
     """The name of the back end for this call."""
     if engine == "auto" and not x.is_cpu and (torch.compiler.is_compiling() or not _suits_triton(x, taps, span)):
-        engine = "fft"
+        others = Engine(tuple([name for name in ENGINES[engine].backends if name != "triton"]))
+        return choice.choose({engine: others}, engine, op.load, x, taps, span)
     return choice.choose(ENGINES, engine, op.load, x, taps, span)
 
 

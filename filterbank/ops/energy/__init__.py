@@ -24,11 +24,18 @@ ENGINES = {
 def energy(x: Tensor, recipe: Recipe, framing: Framing, engine: str) -> Tensor:
     """The frames of whole signals, which are zero outside ``x``. There are at most ``T // hop + 1``."""
     if not torch.jit.is_scripting() and not modes.portable():
-        if engine == "auto" and x.device.type == "mps" and x.numel() and not modes.wants_grad(x, *rows(recipe.filters)):
-            with modes.full_precision(x):  # Under autograd it would keep every sub-band, which the FFT does not.
+        if engine == "auto" and x.device.type == "mps" and _suits_blocks(x, recipe, framing):
+            with modes.full_precision(x):
                 return blocks.energy(x, recipe, framing)
         return frames(x, recipe, framing, engine)
     return blocks.energy(x, recipe, framing)
+
+
+def _suits_blocks(x: Tensor, recipe: Recipe, framing: Framing) -> bool:
+    """They stand in for the FFT alone. Under autograd they would keep every sub-band, which it does not."""
+    if x.numel() == 0 or modes.wants_grad(x, *rows(recipe.filters)):
+        return False
+    return choice.choose(ENGINES, "auto", op.load, x, recipe, framing) == "fft"
 
 
 def helpers(engine: str) -> str:

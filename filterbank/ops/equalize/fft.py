@@ -25,7 +25,11 @@ def equalize(x: Tensor, gains: Tensor, bands: Tensor, hop: int) -> Tensor:
     return _faded(torch.fft.irfft(spectra, size), width // 2, hop)
 
 
-def in_tiles(x: Tensor, gains: Tensor, bands: Tensor, hop: int) -> Tensor:
+def supports(x: Tensor) -> bool:
+    return True
+
+
+def eager(x: Tensor, gains: Tensor, bands: Tensor, hop: int) -> Tensor:
     """The same a tile at a time. Where blocks overlap so much that they would near the bands' size, none is kept."""
     width, hops = bands.size(1), gains.size(2) - 1
     if not len(x) or not hops:  # Empty, but still part of the graph.

@@ -1,0 +1,107 @@
+"""Metrics that are gathered file by file, over batches and ranks."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, distributed
+
+from .data import BankData, Batch
+from .metrics import Metric
+
+
+def gather(value: Any) -> list[Any]:
+    """Every rank's ``value``."""
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return [value]
+    values = [None] * distributed.get_world_size()
+    with torch.inference_mode(False):
+        distributed.all_gather_object(values, value)
+    return values
+
+
+class Scored(LightningModule):
+    """The part of a task that validates and tests. Each file counts once, however many items it was cut into."""
+
+    #: How to show each key that ``describe`` returns. One that is left out is shown by its key.
+    shown: ClassVar[dict[str, Metric]] = {}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.metrics: dict[str, float] = {}  # of the last evaluation
+        self.per_file: dict[str, dict[str, float]] = {}
+        self.file_sums: dict[str, np.ndarray] = {}  # each file's items, loss and figures
+        self._sums: dict[str, np.ndarray] = {}
+
+    def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each item's loss, ``(B,)``, and ``(B, n)`` further figures that add up over a file's items."""
+        raise NotImplementedError
+
+    def describe(self, sums: np.ndarray) -> dict[str, float]:
+        """A file's metrics, from the sums of those figures. A file that can't be scored has none."""
+        raise NotImplementedError
+
+    def metric(self, key: str) -> Metric:
+        """How to show "loss", or a key of ``describe``."""
+        return self.shown.get(key, Metric(key.replace("_", " ")))
+
+    def validation_step(self, batch: Batch, index: int = 0) -> None:
+        self._report(batch)
+        loss, figures = self.assess(batch)
+        rows = torch.cat([torch.ones_like(loss)[:, None], loss[:, None], figures], 1).cpu().double().numpy()
+        for name, counted, row in zip(batch.names, batch.counted, rows, strict=True):
+            if counted:
+                self._sums[name] = self._sums.get(name, 0) + row
+
+    def test_step(self, batch: Batch, index: int = 0) -> None:
+        self.validation_step(batch)
+
+    def on_predict_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._report(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        for key, value in self._collect("val").items():
+            self.log(key, value, prog_bar=not self.metric(key.removeprefix("val_")).of_data, sync_dist=True)
+
+    def on_test_epoch_end(self) -> None:
+        self.log_dict(self._collect("test"), sync_dist=True)
+
+    def evaluate(self, batches: Iterable[Batch]) -> dict[str, float]:
+        """Validate outside Lightning's schedule, as before the first step and after the last."""
+        training = self.training
+        self.eval()
+        with torch.no_grad():
+            for batch in batches:
+                self.validation_step(self.trainer.strategy.batch_to_device(batch))
+        self.train(training)
+        return self._collect("val")
+
+    def _report(self, batch: Batch) -> None:
+        for problem in batch.fatal:
+            raise ValueError(problem)
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, BankData):
+            data.report(batch.problems)
+
+    def _collect(self, prefix: str) -> dict[str, float]:
+        """Join all ranks' sums, and average each metric over the files that have it."""
+        sums: dict[str, np.ndarray] = {}
+        for part in gather(self._sums):
+            for name, row in part.items():
+                sums[name] = sums.get(name, 0) + row
+        self._sums, self.file_sums = {}, sums
+        self.per_file = {
+            name: {"loss": float(row[1] / row[0]), **self.describe(row[2:])} for name, row in sorted(sums.items())
+        }
+        keys = dict.fromkeys(key for metrics in self.per_file.values() for key in metrics)
+        self.metrics = {
+            f"{prefix}_{key}": float(np.mean([metrics[key] for metrics in self.per_file.values() if key in metrics]))
+            for key in keys
+        }
+        if len(keys) < 2 and not self.trainer.sanity_checking:
+            raise ValueError(
+                "all of the audio to be scored is silent or was skipped; repair it, or choose other files with val_path"
+            )
+        return self.metrics
