@@ -1,8 +1,6 @@
 """The cochleagram's rows of the benchmark, and its chart."""
 
-import itertools
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +12,7 @@ from filterbank import Analysis, Cochleagram, Gammatone, GammatoneSpectrogram, S
 from filterbank.export import export_layer
 
 from . import measure
-from .measure import forward, forward_backward, table, timed
-
-
-def afresh(layer: Cochleagram) -> Callable[[Tensor], Tensor]:
-    """The layer with a bank that has changed before each call, as in training, so that nothing kept can be used."""
-    bank, steps = next(part for part in layer.modules() if isinstance(part, Gammatone)), itertools.count()
-    start = bank.raw_bandwidth.detach().clone()
-
-    def call(x: Tensor) -> Tensor:
-        bank.raw_bandwidth.data.copy_(start + 1e-6 * (next(steps) % 1000))
-        return layer(x)
-
-    return call
+from .measure import afresh, forward, forward_backward, in_chunks, table, timed
 
 
 def _peers(x: Tensor) -> dict[str, tuple[measure.Call, measure.Call | None]]:
@@ -174,16 +160,6 @@ def spectrogram() -> None:
 @torch.inference_mode()
 def streaming() -> None:
     bank, calls = measure.spread_bank(), {}
-
-    def in_chunks(layer: Cochleagram | Analysis | Synthesis, x: Tensor) -> measure.Call:
-        chunks, state = [chunk.contiguous() for chunk in x.split(160, -1)], None
-
-        def call() -> None:
-            nonlocal state
-            for chunk in chunks:
-                state = layer.step(chunk, state)[1]
-
-        return call
 
     for layer, shape in ((Cochleagram(bank), ()), (Analysis(bank), ()), (Synthesis(bank), (64,))):
         x = torch.randn(*shape, 64000)

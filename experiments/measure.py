@@ -1,5 +1,6 @@
 """Timing, and the plain-torch peers that both benchmarks use."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -43,6 +44,31 @@ def forward_backward(layer: Callable[[Tensor], Tensor], x: Tensor, parameters: I
     with torch.no_grad():
         grad = torch.randn(layer(x).shape, device=x.device)
     return lambda: torch.autograd.grad(layer(x), leaves, grad, allow_unused=True)
+
+
+def afresh(layer: torch.nn.Module) -> Callable[[Tensor], Tensor]:
+    """The layer with a bank that has changed before each call, as in training, so that nothing kept can be used."""
+    bank, steps = next(part for part in layer.modules() if isinstance(part, Gammatone)), itertools.count()
+    start = bank.raw_bandwidth.detach().clone()
+
+    def call(x: Tensor) -> Tensor:
+        bank.raw_bandwidth.data.copy_(start + 1e-6 * (next(steps) % 1000))
+        return layer(x)
+
+    return call
+
+
+def in_chunks(layer: torch.nn.Module, x: Tensor) -> Call:
+    """Carry a stream on through ``x``, 160 samples at a time."""
+    chunks, state = [chunk.contiguous() for chunk in x.split(160, -1)], None
+
+    @torch.inference_mode()
+    def call() -> None:
+        nonlocal state
+        for chunk in chunks:
+            state = layer.step(chunk, state)[1]
+
+    return call
 
 
 def spread_bank(**settings: int) -> Gammatone:
