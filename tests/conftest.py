@@ -1,7 +1,14 @@
+import ctypes
+import gc
 import importlib.metadata
 import importlib.util
 import os
+import platform
 from pathlib import Path
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # NumPy and torch read these as they load. Each worker has one core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import numpy as np
 import pytest
@@ -9,10 +16,9 @@ import torch
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Read once, when the kernels are first imported.
-if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # for subprocesses
-    torch.set_num_threads(1)
+if platform.libc_ver()[0] == "glibc":  # Keep freed memory: the float64 references spend half their time on fresh pages.
+    ctypes.CDLL(None).mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
+    ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
 os.environ.setdefault("MPLBACKEND", "Agg")
 collect_ignore = ["stand_in.py"]  # It changes torch for good, so it runs only in a process of its own.
 
@@ -68,6 +74,13 @@ def pytest_collection_modifyitems(items):
         items[:] = items[index::count]
 
 
+def pytest_collection_finish():
+    """Compilers and exporters make millions of objects, and each full collection would walk all of torch again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     from helpers import write_noise
@@ -85,13 +98,26 @@ def no_report(monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _interpreter_loop_bounds():
-    """Triton 3.6's interpreter takes int() of one-element arrays, which NumPy 2.4 refuses."""
+def _triton_interpreter():
     if not os.environ.get("TRITON_INTERPRET") or importlib.util.find_spec("triton") is None:
         return
-    if importlib.metadata.version("triton").startswith("3.6."):
-        from triton.runtime import interpreter
+    from triton.runtime import interpreter
 
+    # A launch patches the whole language, and so does each helper that the kernel calls. Once per file will do.
+    patched, patch_language, launch = set(), interpreter._patch_lang, interpreter.GridExecutor.__call__
+
+    def patch_once(function):
+        if function.__module__ not in patched:
+            patched.add(function.__module__)
+            return patch_language(function)
+
+    def launch_afresh(*args, **kwargs):
+        patched.clear()
+        return launch(*args, **kwargs)
+
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
+
+    if importlib.metadata.version("triton").startswith("3.6."):  # It takes int() of arrays, which NumPy 2.4 refuses.
         original = interpreter._patch_lang_tensor
 
         def patch(tensor, scope):

@@ -6,16 +6,15 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import sysconfig
 import time
 import venv
 from pathlib import Path
 
+import processes
 import pytest
 import torch
 from helpers import ROOT, SMALL, error, fit, python, refusal
-from lightning.pytorch import Callback
 
 from filterbank import Gammatone
 from filterbank.training.checkpoints import read_checkpoint
@@ -65,21 +64,14 @@ def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus, method, s
     flags += ["--trainer.default_root_dir", tmp_path, "--trainer.accelerator", "cpu", "--data.num_workers", 1]
     for number, (how, rows, delay) in enumerate(stops, 1):
         run = tmp_path / f"run-{number:03d}"
-        with (tmp_path / "log").open("w") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "filterbank", "fit", *map(str, flags)],
-                stdout=log,
-                stderr=log,
-                env=ENV,
-                start_new_session=True,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-            )
+        process = processes.start(tmp_path / "log", "fit", *flags)
         while not (run / "metrics.csv").exists() or len((run / "metrics.csv").read_text().splitlines()) < rows:
-            assert process.poll() is None, (tmp_path / "log").read_text()
+            assert process.is_alive(), (tmp_path / "log").read_text()
             time.sleep(0.005)
         time.sleep(delay)
-        os.killpg(process.pid, how) if how == signal.SIGKILL else process.send_signal(how)
-        assert process.wait(120) != 0
+        (os.killpg if how == signal.SIGKILL else os.kill)(process.pid, how)
+        process.join(120)
+        assert process.exitcode not in (0, None)
         said = (tmp_path / "log").read_text()
         assert "Traceback" not in said
         assert how == signal.SIGKILL or "Carry on with" in said
@@ -108,17 +100,6 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, corpus, capsys, 
     assert_same(state(run), state(fit(tmp_path, "--data.path", corpus, *SMALL, "--trainer.max_epochs", 4)))
 
 
-class Meddler(Callback):
-    """Freezes and unfreezes behind DDP's back, as a user's callback might, and saves what each rank ends with."""
-
-    def on_train_epoch_start(self, trainer, task):
-        if trainer.current_epoch >= 1:
-            task.bank.unfreeze("bandwidth").freeze("order")
-
-    def on_train_end(self, trainer, task):
-        torch.save(task.state_dict(), Path(trainer.default_root_dir, f"rank-{trainer.global_rank}.pt"))
-
-
 @pytest.mark.parametrize("known", [False, True])
 def test_two_ranks_end_with_one_process_s_bank_by_newton(tmp_path, corpus, known):
     flags = ["--model.n_filters", 4, "--model.f_min", 400, "--model.steps", 6, "--trainer.accelerator", "cpu"]
@@ -128,7 +109,11 @@ def test_two_ranks_end_with_one_process_s_bank_by_newton(tmp_path, corpus, known
         flags += ["--data.path", corpus, "--data.segment_seconds", 0.1]
     alone = fit(tmp_path / "one", *flags, "--data.batch_size", 4)
     flags += ["--data.batch_size", 2, "--trainer.devices", 2, "--trainer.strategy", "ddp"]
-    python("-m", "filterbank", "fit", *flags, "--trainer.default_root_dir", tmp_path, env=ENV, timeout=300)
+    flags += ["--trainer.default_root_dir", tmp_path]
+    if known:  # This once, Lightning starts the second rank by running the command again.
+        python("-m", "filterbank", "fit", *flags, env=ENV, timeout=300)
+    else:
+        processes.on_two_ranks(tmp_path, "fit", *flags)
     assert_same(state(tmp_path / "run-001"), state(alone), 1e-4)
     assert (state(alone)["bank.raw_bandwidth"] != Gammatone(8000, 4, f_min=400).raw_bandwidth).all()
 
@@ -166,7 +151,7 @@ def test_two_ranks_match_one_process_and_resume(tmp_path, corpus, task):
             "SGD",
         ]
     flags += ["--model.n_filters", 4, "--model.f_min", 400, "--model.trainable", "[order,gain]"]
-    flags += ["--trainer.callbacks", json.dumps([schedule, {"class_path": "test_processes.Meddler"}])]
+    flags += ["--trainer.callbacks", json.dumps([schedule, {"class_path": "processes.Meddler"}])]
     alone = fit(tmp_path / "one", *flags, "--data.batch_size", 4, "--trainer.max_epochs", 3)
     flags += [
         "--data.batch_size",
@@ -178,29 +163,9 @@ def test_two_ranks_match_one_process_and_resume(tmp_path, corpus, task):
         "--trainer.accelerator",
         "cpu",
     ]
-    python(
-        "-m",
-        "filterbank",
-        "fit",
-        *flags,
-        "--trainer.default_root_dir",
-        tmp_path,
-        "--trainer.max_epochs",
-        2,
-        env=ENV,
-        timeout=300,
-    )
-    python(
-        "-m",
-        "filterbank",
-        "fit",
-        "--ckpt_path",
-        tmp_path / "run-001/checkpoints/last.ckpt",
-        "--trainer.max_epochs",
-        3,
-        env=ENV,
-        timeout=300,
-    )
+    processes.on_two_ranks(tmp_path, "fit", *flags, "--trainer.default_root_dir", tmp_path, "--trainer.max_epochs", 2)
+    last = tmp_path / "run-001/checkpoints/last.ckpt"
+    processes.on_two_ranks(tmp_path, "fit", "--ckpt_path", last, "--trainer.max_epochs", 3)
     assert [path.name for path in sorted(tmp_path.glob("run-*"))] == ["run-001", "run-002"]
     assert_same(*(torch.load(tmp_path / f"rank-{rank}.pt") for rank in (0, 1)))
     assert_same(state(tmp_path / "run-002"), state(alone), 1e-4)
@@ -226,7 +191,10 @@ def test_installed_outside_the_checkout(tmp_path, corpus, source):
     (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
     def run(*args):
-        return subprocess.run(list(map(str, args)), cwd=home, check=True, capture_output=True, text=True).stdout
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        return subprocess.run(
+            list(map(str, args)), cwd=home, env=env, check=True, capture_output=True, text=True
+        ).stdout
 
     run(
         home / "bin/python",
