@@ -238,10 +238,14 @@ def test_stored_files_of_every_released_format_still_open(tmp_path, corpus, no_r
     assert json.loads((run / "summary.json").read_text())["steps"] == 4
     again = fit(tmp_path, "--config", STORED / "config-1.yaml", "--trainer.max_epochs", 2)
     assert error(*(Gammatone.load(folder / "bank.json").order for folder in (run, again))) < 1e-4
-    task = Classify.load_from_checkpoint(STORED / "classify-1.ckpt", weights_only=True)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_classifier_gives_its_stored_logits(version):
+    task = Classify.load_from_checkpoint(STORED / f"classify-{version}.ckpt", weights_only=True)
     assert task.classes == ["high", "low"]
     logits = task(torch.sin(torch.arange(800.0) ** 2 / 900)[None], torch.tensor([800]))
-    assert logits[0].tolist() == pytest.approx(json.loads((STORED / "classify-1.json").read_text()), abs=1e-3)
+    assert logits[0].tolist() == pytest.approx(json.loads((STORED / f"classify-{version}.json").read_text()), abs=1e-3)
 
 
 class Trap:

@@ -28,9 +28,11 @@ def test_outputs_and_gradients_are_as_released():
     assert_as_stored(released.outputs(), torch.load(STORED / "outputs-1.pt"))
 
 
-def test_every_released_name_takes_its_released_arguments():
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_released_name_takes_its_released_arguments(version):
+    """Each file has the names that its release added or changed."""
     now = released.surface()
-    for name, old in json.loads((STORED / "surface-1.json").read_text()).items():
+    for name, old in json.loads((STORED / f"surface-{version}.json").read_text()).items():
         assert name in now
         if old is not None:
             assert [argument for argument in old if argument not in now[name]] == [], name
