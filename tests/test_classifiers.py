@@ -9,6 +9,7 @@ from helpers import ROOT, SMALL, error, fit, refusal, write_noise
 from torch import nn
 
 import filterbank as fb
+from filterbank.algorithms import placement
 from filterbank.cli import main
 from filterbank.export import export_layer, export_model
 from filterbank.io.audio import save_audio
@@ -23,7 +24,7 @@ def trained(tmp_path_factory):
     """Steady tones that lie close together, under a loud hum that tells nothing."""
     folder, time, random = tmp_path_factory.mktemp("tones"), torch.arange(2000) / 8000, torch.Generator().manual_seed(0)
     for name, hz in NAMES.items():
-        for index in range(6):
+        for index in range(14):
             hum = torch.rand((), generator=random) * torch.sin(2 * torch.pi * 200 * time)
             audio = hum + 0.1 * torch.sin(2 * torch.pi * hz * time) + 0.01 * torch.randn(2000, generator=random)
             save_audio(folder / f"data/{name}/{index}.wav", audio, 8000)
@@ -41,6 +42,14 @@ def test_auto_puts_the_filters_where_the_classes_differ_and_steady_sounds_are_to
     assert "<h2>Confusion" in (trained / "report.html").read_text("utf-8")
     state = torch.load(trained / "checkpoints/last.ckpt", weights_only=True)["optimizer_states"][0]
     assert {group["lr"] for group in state["param_groups"]} == {0.003}
+
+
+def test_faint_hiss_that_differs_by_class_draws_no_filter():
+    labels, spectra = [0, 1] * 6, 1e-7 * (1 + 0.1 * torch.rand(12, 129, dtype=torch.float64))
+    spectra[::2, 80:] *= 30
+    spectra[::2, 20:25] = spectra[1::2, 30:35] = 0.2
+    centres = placement.cells(placement.separation(spectra, labels), 4, 4000, 0, 4000)[0]
+    assert 600 < centres.min() < centres.max() < 1100
 
 
 def test_features_from_a_checkpoint_or_its_file_are_the_classifier_s_own(trained, tmp_path, capsys):

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 _WIDTH = 0.5  # a filter's bandwidth, over the width of its cell
+_FLOOR = 0.15  # added to a spectrum, as a share of its mean
 
 
 def spectrum(audio: Tensor, sample_rate: int) -> Tensor:
@@ -19,10 +20,17 @@ def spectrum(audio: Tensor, sample_rate: int) -> Tensor:
 
 
 def separation(spectra: Tensor, labels: Sequence[int]) -> Tensor:
-    """At each frequency, the variance of the log spectra between classes over their variance within them."""
-    logs, classes = (spectra + 1e-12).log(), torch.tensor(labels).unique(return_inverse=True)[1]
-    means = torch.stack([logs[classes == k].mean(0) for k in range(int(classes.max()) + 1)])[classes]
-    return (means - logs.mean(0)).square().mean(0) / ((logs - means).square().mean(0) + 1e-3)
+    """At each frequency, the log of the log spectra's whole variance over that within classes, beyond chance.
+
+    The floor hides each recorder's own hiss, which would otherwise draw filters to where nothing sounds. The
+    logarithm keeps one very telling frequency from drawing them all.
+    """
+    logs, classes = (spectra + _FLOOR / spectra.size(1)).log(), torch.tensor(labels).unique(return_inverse=True)[1]
+    count = int(classes.max()) + 1
+    means = torch.stack([logs[classes == k].mean(0) for k in range(count)])[classes]
+    ratio = (means - logs.mean(0)).square().mean(0) / ((logs - means).square().mean(0) + 1e-3)
+    chance = (count - 1) / max(len(logs) - count, 1)
+    return ((1 + ratio) / (1 + chance)).log().clamp(min=0)
 
 
 def cells(weight: Tensor, count: int, nyquist: float, low: float, high: float) -> tuple[Tensor, Tensor]:
