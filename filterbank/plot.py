@@ -19,10 +19,11 @@ __all__ = ["cochleagram", "events", "frequency_responses", "impulse_responses", 
 _COLUMNS = 4000  # More frames than this are averaged down, since no screen shows them.
 
 
-def _one_recording(audio: Tensor) -> None:
+def _one_recording(audio: Tensor) -> Tensor:
     checks.signal("audio", audio)
-    if audio.dim() != 1 or not len(audio):
-        raise ValueError(f"audio must be one recording, of shape (T,) and not empty, got {list(audio.shape)}")
+    if not 0 < audio.size(-1) == audio.numel():
+        raise ValueError(f"audio must be one recording, of shape (T,) or (1, T) and not empty, got {list(audio.shape)}")
+    return audio.flatten()
 
 
 def impulse_responses(bank: Gammatone, ax: Axes | None = None, *, most: int = 16) -> Axes:
@@ -47,7 +48,7 @@ def cochleagram(
     range_db: float = 70.0,
 ) -> Axes:
     """The frame energies of ``(T,)`` audio in dB, before any compression, through a bank or with a layer's framing."""
-    _one_recording(audio)
+    audio = _one_recording(audio)
     given = source if isinstance(source, Cochleagram | GammatoneSpectrogram) else Cochleagram(source, compression=None)
     bank, hop, range_db = given.bank, given.hop_length, checks.number("range_db", range_db, 0)
     with torch.no_grad():
@@ -67,8 +68,7 @@ def events(bank: Gammatone, events: Events, audio: Tensor | None = None, ax: Axe
     ax = new_axes(ax)
     pictures.events(ax, arrays(bank), as_numpy(events.time), events.channel.cpu().numpy(), as_numpy(events.amplitude))
     if audio is not None:
-        _one_recording(audio)
-        pictures.waveform_below(ax, as_numpy(audio), bank.sample_rate)
+        pictures.waveform_below(ax, as_numpy(_one_recording(audio)), bank.sample_rate)
     return ax
 
 

@@ -106,3 +106,10 @@ def test_usage_mistakes(tmp_path, capsys):
     assert "hop_length" in refusal(capsys, "features", SPEECH.parent, "--out", tmp_path, "--hop_length", 0)
     (tmp_path / "far.csv").write_text("time,channel\n16000000,0\n")
     assert "must be in seconds" in refusal(capsys, "render", tmp_path / "far.csv", "--out", tmp_path / "a.wav")
+
+
+def test_encoding_with_a_slower_bank_says_what_is_lost(tmp_path, capsys):
+    write_noise(tmp_path / "a.wav", rate=16000)
+    Gammatone(8000, 3, f_min=500).save(tmp_path / "bank.json")
+    assert main(["encode", f"{tmp_path}/a.wav", "--bank", f"{tmp_path}/bank.json", "--out", f"{tmp_path}/a.csv"]) == 0
+    assert "is at 16000 Hz, and the bank codes only what is under 4000 Hz" in capsys.readouterr().err

@@ -113,6 +113,7 @@ def test_the_identify_command(tmp_path, capsys):
         assert [line.split()[-1] for line in said[2:5]] == ["3", "0", "12"]
         assert "Baseline: -65" in said
         assert Gammatone.load(tmp_path / "found.json").gain.tolist() == pytest.approx(SPIKE_GAINS, rel=1e-3)
+    assert "signal comes first" in refusal(capsys, "identify", rest[0], tmp_path / "a.wav", *rest[1:], "--overwrite")
     assert "--overwrite" in refusal(capsys, "identify", tmp_path / "a.npy", *rest)
     for bad, words in [(np.ones((9, 2)), "shape (T,)"), (np.full(9, np.nan), "NaN"), (np.array([{}]), "of numbers")]:
         np.save(tmp_path / "bad.npy", bad)

@@ -167,6 +167,16 @@ def test_a_run_that_gained_nothing_says_so(tmp_path, corpus, capsys):
     assert f"scores {result['val_snr_db_control']:.2f} dB" in said
 
 
+def test_advice_names_the_flag_that_the_method_heeds(tmp_path, corpus, capsys):
+    flags = "--data.path", corpus, *SMALL, "--model.trainable", "[gain]", "--model.steps", 2
+    fit(tmp_path, "--ckpt_path", fit(tmp_path, *flags) / "checkpoints/last.ckpt", "--trainer.max_epochs", 200)
+    assert capsys.readouterr().out.count("already taken its last step; raise --model.steps") == 1
+    fit(tmp_path, *flags, "--model.method", "gradient", "--trainer.max_epochs", 1)
+    said = capsys.readouterr()
+    assert "try more --trainer.max_epochs" in said.out
+    assert 'steps is for method "newton" alone' in said.err
+
+
 def test_the_control_and_the_spread_are_those_of_the_held_out_files(tmp_path, corpus):
     held = shutil.copytree(corpus, tmp_path / "held")
     flags = "--data.path", corpus, "--data.val_path", held, "--data.segment_seconds", 0.1

@@ -5,6 +5,7 @@ import doctest
 import io
 import itertools
 import re
+import shlex
 from html.parser import HTMLParser
 
 import nbclient
@@ -19,6 +20,7 @@ from matplotlib.figure import Figure
 import filterbank
 from filterbank import Events, Gammatone, plot
 from filterbank.core import scales
+from filterbank.drawing import confusion
 
 
 class Page(HTMLParser):
@@ -88,9 +90,11 @@ def test_notebooks_run(path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
     if "from torchaudio" in path.read_text("utf-8"):
         torchaudio()
-    book = nbclient.execute(nbformat.read(path, 4), cwd=path.parent, timeout=300)
-    assert any(cell.get("outputs") for cell in book.cells)
-    assert "ename" not in str(book.metadata.get("widgets"))  # A slider's callback fails without stopping its cell.
+    client = nbclient.NotebookClient(nbformat.read(path, 4), timeout=300)
+    client.comm_open_handlers.clear()  # Playing a widget's browser, it can miss the cell's end and wait out the timeout.
+    kinds = {output.output_type for cell in client.execute(cwd=path.parent).cells for output in cell.get("outputs", ())}
+    assert kinds
+    assert "error" not in kinds  # A slider's callback fails without stopping its cell.
 
 
 @pytest.mark.parametrize(
@@ -123,7 +127,7 @@ def test_the_manuals_own_task_trains_reports_resumes_and_predicts(tmp_path, corp
     code, command = re.findall(r"^```\w+\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[:2]
     (tmp_path / "denoise.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
-    run = fit(tmp_path, *command.split()[4:], "--data.path", corpus, *SMALL)
+    run = fit(tmp_path, *shlex.split(command)[4:], "--data.path", corpus, *SMALL)
     assert "Validation RMS error: " in capsys.readouterr().out
     assert {"RMS error", "RMS error before", "RMS error after"} <= set(Page((run / "report.html").read_text()).text)
     last = run / "checkpoints/last.ckpt"
@@ -145,6 +149,19 @@ def test_labels_keep_apart_and_events_stay_inside_their_axes():
     assert not right.child_axes
     wave = right.lines[0].get_window_extent()
     assert right.bbox.y0 < wave.y0 < wave.y1 < right.transData.transform((0, 60))[1]
+
+
+def test_a_recording_may_have_torchaudio_s_shape():
+    bank, audio = uneven_bank(), torch.randn(900)
+    one, other = (plot.cochleagram(bank, x, Figure().subplots()).collections[0] for x in (audio, audio[None]))
+    assert (one.get_array() == other.get_array()).all()
+    with pytest.raises(ValueError, match="one recording"):
+        plot.cochleagram(bank, audio.view(2, -1))
+
+
+def test_short_class_names_head_the_confusion_matrix():
+    assert Page(confusion.section(["0", "<b"], [(0, 1)])).text[1:] == ["Label", "0", "<b", "0", "1", "<b"]
+    assert Page(confusion.section(["0", "long"], [(0, 1)])).text[1:] == ["Label", "1", "2", "1. 0", "1", "2. long"]
 
 
 def test_a_rate_that_cannot_be_played_gets_no_player(tmp_path):

@@ -11,6 +11,7 @@ from helpers import ROOT, SMALL, fit, refusal, write_noise
 from lightning.pytorch import Trainer
 
 from filterbank import Events, Gammatone, Synthesis, io
+from filterbank.cli import main
 from filterbank.io.audio import save_audio
 from filterbank.training import AudioFolder, Classify, FitBank
 
@@ -388,3 +389,19 @@ def test_a_schedule_s_setting_on_resuming_is_refused_for_its_real_cause(tmp_path
     for run, words in ((scheduled, "checkpoint was made with 5"), (plain, "no schedule")):
         last = run / "checkpoints/last.ckpt"
         assert words in refusal(capsys, "fit", "--ckpt_path", last, "--lr_scheduler.T_max", 10)
+
+
+@pytest.mark.parametrize(
+    ("flags", "norm", "batch_size"),
+    [
+        ([], "energy", 8),
+        (["--model", "Classify", "--data", "LabelledFolder"], "peak", 32),
+        (["--config", ROOT / "experiments/digits.yaml"], "peak", 32),
+        (["--model.norm", "none", "--model", "Classify", "--data.batch_size", 3], "none", 3),
+    ],
+)
+def test_each_class_brings_its_own_defaults(capsys, flags, norm, batch_size):
+    with pytest.raises(SystemExit):
+        main(["fit", *map(str, flags), "--print_config"])
+    config = yaml.safe_load(capsys.readouterr().out)
+    assert (config["model"]["init_args"]["norm"], config["data"]["init_args"]["batch_size"]) == (norm, batch_size)

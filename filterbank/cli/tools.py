@@ -25,7 +25,8 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
         added.add_argument("--out", type=Path, required=True, help=out)
         added.add_argument("--overwrite", action="store_true", help="replace earlier results")
         if run not in (commands.export, commands.identify):
-            added.add_argument("--bank", help="a bank file; without one, 64 default filters")
+            own = "the events' own, or else " * (run is commands.render)
+            added.add_argument("--bank", help=f"a bank file; without one, {own}64 default filters")
         added.set_defaults(run=run)
         return added
 

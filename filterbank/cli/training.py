@@ -36,6 +36,19 @@ _TRAINER = {
     "num_sanity_val_steps": 0,
     "log_every_n_steps": 1,
 }
+# A config and not the parser's defaults, whose own settings would outlast a change of class.
+_CLASSES = {
+    "model": {"class_path": "filterbank.training.FitBank"},
+    "data": {"class_path": "filterbank.training.AudioFolder"},
+}
+_USAGE = """--data.path FOLDER [--config FILE] [--ckpt_path FILE | --bank FILE]
+           [--model.n_filters N] [--model.events_per_second N] [--model.steps N] [--model.trainable '[gain,order]']
+           [--model Classify --data LabelledFolder] [--trainer.max_epochs N] [--trainer.default_root_dir FOLDER]"""
+_MORE_HELP = (
+    ". `--model.help FitBank` lists the --model flags, and `--data.help AudioFolder` the --data flags; so for Classify "
+    "and LabelledFolder. The --trainer flags below are in Lightning's words, and the default in brackets is the one "
+    "that holds here. --ckpt_path takes only a file."
+)
 # Advice that does not apply here, and notices that pass between Lightning, torch and the parser.
 _NOISE = (
     ".*does not have many workers",
@@ -86,10 +99,6 @@ class _Command(LightningCLI):
         parser.add_class_arguments(Run, "run")
         parser.add_optimizer_args()
         parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
-        parser.set_defaults(
-            model={"class_path": "filterbank.training.FitBank"},
-            data={"class_path": "filterbank.training.AudioFolder"},
-        )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         """Lay the settings of a checkpoint or a bank file under the user's."""
@@ -104,8 +113,8 @@ class _Command(LightningCLI):
             raise ValueError(f"the run has no schedule for that setting; {cure} --lr_scheduler CosineAnnealingLR")
 
         def parse(**more: Any) -> type[BankTask]:
-            under = (base or {}) | more
-            self.config = parser.parse_args([command, *(["--config", json.dumps(under)] if under else []), *rest])
+            under = [f"--config={json.dumps(layer)}" for layer in (_CLASSES, (base or {}) | more) if layer]
+            self.config = parser.parse_args([command, *under, *rest])
             return pkgutil.resolve_name(self.config[command].model.class_path)
 
         if not names_optimizer or (base or {}).get("optimizer"):
@@ -215,6 +224,7 @@ def run(args: list[str]) -> int:
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)
+    about = {"description": TRAINING[args[0]] + _MORE_HELP, "usage": f"filterbank {args[0]} {_USAGE}"}
     try:
         _Command(
             model_class=BankTask,
@@ -226,7 +236,7 @@ def run(args: list[str]) -> int:
             seed_everything_default=0,
             parser_class=_Parser,
             args=args,
-            parser_kwargs={"prog": "filterbank", args[0]: {"description": TRAINING[args[0]]}},
+            parser_kwargs={"prog": "filterbank", args[0]: about},
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )

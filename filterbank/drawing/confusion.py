@@ -19,6 +19,7 @@ def section(classes: Sequence[str], pairs: Sequence[Sequence[int]]) -> str:
             ["Label", "Taken for", "Files"], wrong[:_MOST]
         )
     totals = collections.Counter(label for label, _ in pairs)
+    short = max(map(len, classes)) <= 3  # Such names head the columns themselves, and longer ones go by number.
 
     def cell(label: int, guess: int) -> str:
         count, colour = counts[label, guess], "31,119,180" if label == guess else "214,39,40"
@@ -27,8 +28,9 @@ def section(classes: Sequence[str], pairs: Sequence[Sequence[int]]) -> str:
 
     def row(label: int) -> str:
         cells = "".join(cell(label, guess) for guess in range(len(classes)))
-        return f"<tr><td>{label + 1}. {html.escape(classes[label])}</td>{cells}</tr>"
+        return f"<tr><td>{'' if short else f'{label + 1}. '}{html.escape(classes[label])}</td>{cells}</tr>"
 
-    head = "".join(f'<th style="{_STYLE}" title="{html.escape(name)}">{k}</th>' for k, name in enumerate(classes, 1))
+    names = enumerate(map(html.escape, classes), 1)
+    head = "".join(f'<th style="{_STYLE}" title="{name}">{name if short else k}</th>' for k, name in names)
     note = "The held-out files at the best step: a row for each label, and a column for each class it was taken for."
     return f"{page.paragraph(note)}<table><tr><th>Label</th>{head}</tr>{''.join(map(row, range(len(classes))))}</table>"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -44,7 +45,7 @@ class FitBank(BankTask):
         p: The exponent of the p-norm.
         reduction: "mean" or "sum" over time, inside the p-norm's root.
         events_per_second: How many events pursuit may use.
-        norm: "peak", "energy" or "none". With "energy", a change of shape hardly moves the best amplitudes.
+        norm: "peak", "energy", "analytic" or "none". With "energy", a change of shape hardly moves the amplitudes.
         method: "newton" takes Gauss-Newton steps, and needs no learning rate. "gradient" uses the optimiser. "auto" is
             "newton" unless another setting needs the optimiser.
         steps: How many steps "newton" takes.
@@ -52,7 +53,6 @@ class FitBank(BankTask):
 
     shown: ClassVar = {"snr_db": Metric("SNR", "dB"), "offset_share": Metric("constant offset", "%", of_data=True)}
     fixed_by_training = (*BankTask.fixed_by_training, "loss")
-    advice = "try more --model.steps, more audio, or more of the quantities in --model.trainable"
     # Defaults, which a task that version 1 pickled needs too.
     method, steps = "auto", 50
     _trained_by: str | None = None  # the method of the checkpoint that was loaded
@@ -152,6 +152,10 @@ class FitBank(BankTask):
                 "leave them out, or start a new run from that run's bank with --bank bank.json"
             )
         self._newton, self._control, optimizer = None, None, gradient()
+        self.length_flag = "--model.steps" if by_newton else BankTask.length_flag
+        self.advice = f"try more {self.length_flag}, more audio, or more of the quantities in --model.trainable"
+        if not by_newton and self.steps != FitBank.steps:
+            warnings.warn('steps is for method "newton" alone; limit this run by --trainer.max_steps', stacklevel=2)
         if by_newton:
             data = getattr(self.trainer, "datamodule", None)
             optimizer = self._newton = Newton(self.bank, self.steps, isinstance(data, BankData) and data.has_events())
@@ -232,7 +236,8 @@ class FitBank(BankTask):
             rival = summary["val_snr_db_control"]
             lines.append(f"The best of a grid of untrained banks ({self._control}) scores {rival:.2f} dB.")
             if rival >= after:
-                lines.append("Training did not beat that; try --model.scale auto, more --model.steps, or more audio.")
+                placing = "--model.scale auto, " * (self.hparams.get("scale") != "auto")
+                lines.append(f"Training did not beat that; try {placing}more {self.length_flag} or more audio.")
         if (share := summary.get("val_offset_share_after", 0)) > NOTABLE_OFFSET:
             lines.append(f"A constant offset, {share:.1%} of the energy, was left out of the coding and of the SNR.")
         return lines

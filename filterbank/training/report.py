@@ -59,11 +59,12 @@ def _example(before: Gammatone, bank: Gammatone, example: Example) -> str:
         plot.events(bank, example.events, example.audio, axes[1])
         sounds |= {"Reconstruction": example.estimate, "Residual": example.audio - example.estimate}
         overlay = coding_report.overlay(example.audio, example.estimate, bank.sample_rate)
-    text, players = f"From {example.name}. The cochleagram is the starting bank's, and the rest the best bank's. ", ""
+    text, players = f"From {example.name}. The cochleagram is the starting bank's. ", ""
+    text += "The rest is the best bank's. " * bool(overlay)
     if bank.sample_rate in _PLAYABLE:
         gain = 0.9 / max(1e-30, *(float(sound.abs().max()) for sound in sounds.values()))
         players = "".join(page.player(name, gain * sound.numpy(), bank.sample_rate) for name, sound in sounds.items())
-        text += "One gain is applied to all the sounds."
+        text += "One gain is applied to all the sounds." * (len(sounds) > 1)
     else:
         text += f"There is nothing to play, since not every browser takes {bank.sample_rate} Hz."
     return page.paragraph(text) + players + page.image(figure, "Cochleagram and events of a held-out stretch") + overlay

@@ -83,6 +83,7 @@ class Run(Callback):
         self.best: dict[str, Any] = {}
         self.stale = 0
         self.losses: list[float] = []
+        self.stepped = False  # in this process
 
     def state_dict(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("config", "history", "before", "best", "stale", "losses")}
@@ -115,6 +116,7 @@ class Run(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self.losses.append(float(trainer.callback_metrics["train_loss"]))
+        self.stepped = True
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if batch_idx > 0 and trainer.global_step > 0 and trainer.global_step % self.save_every_n_steps == 0:
@@ -142,7 +144,6 @@ class Run(Callback):
             self._write_best(trainer)
             self._write_metrics(trainer)
             self._finish(trainer, pl_module)
-            self.remarks.insert(0, "The run had already taken its last step; raise --trainer.max_epochs to go on.")
 
     def _open(self, trainer: Trainer) -> None:
         self.folder = trainer.strategy.broadcast(
@@ -167,6 +168,9 @@ class Run(Callback):
         summary |= compared | {"stopped_early": self._exhausted(), "skipped": skipped}
         summary |= {"val_files_before": self.before["files"], "val_files_after": self.best["files"]}
         self.summary, self.remarks = summary, pl_module.remarks(summary)
+        if not self.stepped:
+            limit = pl_module.length_flag if trainer.should_stop else "--trainer.max_epochs or --trainer.max_steps"
+            self.remarks.insert(0, f"The run had already taken its last step; raise {limit} to go on.")
         with together():
             write_text(self.path("summary.json"), json.dumps(summary, indent=2) + "\n")
             self._write_report(trainer, pl_module)
@@ -193,7 +197,8 @@ class Run(Callback):
                 before, after = (metric.show(summary[f"val_{key}_{when}"]) for when in ("before", "after"))
                 step = summary["best_step"]
                 lines.append(f"Validation {metric.label}: {before} before, {after} after (step {step}).")
-                if (change := summary[f"val_{key}_change"])["files"] > 1:
+                right_or_wrong = {file.get(key) for file in summary["val_files_after"].values()} <= {0, 1}
+                if (change := summary[f"val_{key}_change"])["files"] > 1 and not right_or_wrong:
                     least, most = metric.show(change["min"]), metric.show(change["max"])
                     lines.append(f"Over the {change['files']} held-out files, the change runs from {least} to {most}.")
         lines += self.remarks

@@ -53,7 +53,7 @@ class BankTask(Scored):
         gain: The starting gain.
         phase: The starting phase in radians.
         carrier: False leaves gamma envelopes without the cosine.
-        norm: "peak", "energy" or "none".
+        norm: "peak", "energy", "analytic" or "none".
         kernel_size: Taps per filter; unless given, it follows the filters as they train.
         samples_per_period: Gives each filter its own clock.
         trainable: true, false, or a list of center_freq, bandwidth, order, gain, phase and chirp.
@@ -80,6 +80,8 @@ class BankTask(Scored):
     placing_items: ClassVar[int] = 64
     #: What to try when a run gains nothing.
     advice = "train for longer, on more data, or with another --optimizer.lr"
+    #: The flag that takes a finished run further.
+    length_flag = "--trainer.max_epochs"
     #: The labels' names, in a task that takes labelled data.
     classes: list[str] | None = None
     _unplaced: tuple[float, float] | None = None  # the range in Hz in which "auto" has yet to place the filters

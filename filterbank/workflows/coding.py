@@ -13,7 +13,7 @@ from ..core import checks, limits
 from ..core.events import Events
 from ..core.files import refuse_overwrite, together
 from ..io import events as event_files
-from ..io.audio import load_audio, save_audio
+from ..io.audio import audio_rate, load_audio, save_audio
 from ..layers.synthesis import Synthesis
 
 
@@ -39,6 +39,8 @@ def encode(
         per_second = checks.number("--events_per_second", 1000 if per_second is None else per_second, 0)
     audio, rate = load_audio(source, bank.sample_rate if bank else sample_rate)
     limits.enforce("the number of events", round((per_second or 0) * len(audio) / rate), limits.EVENTS, "ask for fewer")
+    if bank and (own := audio_rate(source)) > rate:
+        warnings.warn(f"{source} is at {own} Hz, and the bank codes only what is under {rate / 2:g} Hz", stacklevel=2)
     used = bank or Gammatone(rate)
     offset = float(constant_offset(used, audio))
     whole, audio = float(audio.double().square().mean()), audio - offset

@@ -50,7 +50,9 @@ def identify(
 
 
 def _read_signal(path: str, sample_rate: int) -> Tensor:
-    if existing_file(path).suffix.lower() != ".npy":
+    if (suffix := existing_file(path).suffix.lower()) in (".csv", ".tsv", ".npz"):
+        raise ValueError(f"{path} is not audio or a .npy array; the signal comes first, and then its events")
+    if suffix != ".npy":
         return load_audio(path, sample_rate)[0]
     try:
         values = np.lib.format.open_memmap(path, "r").squeeze()
