@@ -129,7 +129,11 @@ def main() -> None:
         rounds = [[ask(p, name, n) for p, n in zip(pipes, repeats, strict=True)] for _ in range(options.rounds)]
         there, here = map(statistics.median, zip(*rounds, strict=True))
         low, ratio, high = statistics.quantiles(second / first for first, second in rounds)
-        print(f"| {name} | {there:.3g} | {here:.3g} | {ratio:.2f} | {low:.2f} to {high:.2f} |", flush=True)
+        print(f"| {name} | {there:.1f} | {here:.1f} | {ratio:.2f} | {low:.2f} to {high:.2f} |", flush=True)
+    for pipe in pipes:
+        pipe.send(None)
+    for process in multiprocessing.active_children():
+        process.join()
 
 
 if __name__ == "__main__":

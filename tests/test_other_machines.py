@@ -11,6 +11,7 @@ from helpers import ROOT, SMALL, error, fit, packed, python, uneven_bank, write_
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from filterbank import Cochleagram, Events
+from filterbank.backends.precision import for_products
 from filterbank.core import files
 from filterbank.io import audio
 from filterbank.ops import scatter
@@ -84,12 +85,17 @@ class Seen(TorchDispatchMode):
         return out
 
 
-def test_the_fft_cochleagram_has_no_product_that_tf32_could_round():
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("tf32", torch.float64), ("bf16", torch.float64), ("none", torch.float32)]
+)
+def test_the_fft_cochleagram_has_no_product_that_tf32_could_round(monkeypatch, precision, dtype):
+    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", precision)
+    assert for_products(torch.empty(1, device="meta")) == torch.float64  # Off the CPU, whatever the setting.
     bank, x = uneven_bank(), torch.randn(2, 900)
     framing, table = Cochleagram(bank).framing(900), packed(bank)
     with Seen() as seen:
         fft.input_gradient(fft.energy(x, table, framing, Slopes(True, True))[0], x, table, framing, Slopes())
-    assert seen.products == {torch.float64}
+    assert seen.products == {dtype}
 
 
 def test_a_long_recording_is_rendered_in_pieces_off_the_cpu():

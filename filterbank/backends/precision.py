@@ -1,5 +1,7 @@
 """Arithmetic that must keep its precision on every device and through every exporter."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,15 @@ from . import modes
 def widest(device: torch.device) -> torch.dtype:
     """Float64 on the devices that are known to have it. Apple's MPS does not."""
     return torch.float64 if device.type in ["cpu", "cuda", "meta"] else torch.float32
+
+
+def for_products(x: Tensor) -> torch.dtype:
+    """A type in which a matrix product keeps the precision of ``x``, where float32's might be rounded to TF32."""
+    if x.is_cpu and not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cpu"):
+        backends: Any = torch.backends
+        if backends.mkldnn.matmul.fp32_precision in ("none", "ieee"):
+            return x.dtype
+    return widest(x.device)
 
 
 def floored(x: Tensor, floor: float) -> Tensor:

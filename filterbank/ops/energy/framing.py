@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...backends.precision import widest
+from ...backends.precision import for_products
 from ...core.filters import unpack
 
 
@@ -92,8 +92,8 @@ def window(win: int, like: Tensor) -> Tensor:
 
 
 def _folded_window(hop: int, win: int, like: Tensor) -> Tensor:
-    """A row per hop. It is float64 where that exists, since a float32 matrix product may be rounded to TF32."""
-    return functional.pad(window(win, like.new_empty(0, dtype=widest(like.device))), (0, -win % hop)).reshape(-1, hop)
+    """A row per hop, in the type that pooling works in."""
+    return functional.pad(window(win, like.new_empty(0, dtype=for_products(like))), (0, -win % hop)).reshape(-1, hop)
 
 
 def pool(power: Tensor, hop: int, win: int) -> Tensor:
