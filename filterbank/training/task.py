@@ -64,7 +64,7 @@ class BankTask(Scored):
         chirp: The starting chirp, which makes the bank a Gammachirp.
     """
 
-    #: The figure that chooses the best step: "val_" and then "loss" or one of those keys.
+    #: The figure that chooses the best step: "val_" and then "loss" or a key that ``describe`` returns.
     monitor = "val_loss"
     higher_is_better = False
     #: Arguments that a checkpoint's weights settle, so that no flag may change them. A subclass adds its own.
