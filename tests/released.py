@@ -92,9 +92,12 @@ def outputs():
 def surface():
     """Each public name, with the name, kind and default of each of its arguments if it can be called."""
 
+    def shown(default):
+        return default.__name__ if inspect.isbuiltin(default) else repr(default)
+
     def arguments(function):
         parameters = inspect.signature(function).parameters.values()
-        return [[p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in parameters]
+        return [[p.name, p.kind.name, None if p.default is p.empty else shown(p.default)] for p in parameters]
 
     found = {}
     for module in (fb, fb.io, fb.losses, fb.plot, fb.export, training):

@@ -1,5 +1,6 @@
 """What can be shown on Linux of how the package runs on a Mac, on a GPU and on Windows."""
 
+import functools
 import json
 import ntpath
 import os
@@ -88,8 +89,10 @@ class Seen(TorchDispatchMode):
 @pytest.mark.parametrize(
     ("precision", "dtype"), [("tf32", torch.float64), ("bf16", torch.float64), ("none", torch.float32)]
 )
-def test_the_fft_cochleagram_has_no_product_that_tf32_could_round(monkeypatch, precision, dtype):
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", precision)
+def test_the_fft_cochleagram_has_no_product_that_tf32_could_round(request, precision, dtype):
+    matmul = torch.backends.mkldnn.matmul
+    request.addfinalizer(functools.partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = precision
     assert for_products(torch.empty(1, device="meta")) == torch.float64  # Off the CPU, whatever the setting.
     bank, x = uneven_bank(), torch.randn(2, 900)
     framing, table = Cochleagram(bank).framing(900), packed(bank)
