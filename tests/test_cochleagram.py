@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from filterbank import PCEN, Analysis, Cochleagram, Events, Gammatone, Synthesis, io
 from filterbank.backends.cpu import runtime
+from filterbank.backends.cpu.simd import LANES
 from filterbank.ops.energy import Framing, Slopes, blocks
 from filterbank.ops.energy import cpu as recursive
 from filterbank.ops.energy import fft as blockwise
@@ -85,10 +86,27 @@ def strides(bank, win):
 def test_accuracy_on_other_sounds_at_44_khz(real_data, name, order):
     x, bank = io.load_audio(next(real_data.glob(name)))[0][:30000], Gammatone(44100, 48, order=order, trainable=True)
     make = lambda b, engine: Cochleagram(b, compression="log", engine=engine)  # noqa: E731
-    assert max(slopes for _, slopes in strides(bank, 1102)) > 1
+    assert (max(slopes for _, slopes in strides(bank, 1102)) > 1) == (order > 2)  # Shallow skirts allow no stride.
     with torch.no_grad():
         assert worst_db(Cochleagram(bank, compression=None)(x), definition(bank, x, 441, 1102)) < 0.05
     assert_matches_reference(make, bank, "recursive", x, 1e-3, 1e-2, reference="fft")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "order"), [("baby_cry_4", 5.5), ("rooster_1", 5.8), ("person_sneeze_1", 6.5), ("baby_cry_3", 7.5)]
+)
+def test_slopes_hold_at_each_filter_s_own_stride(real_data, name, order):
+    """A group takes its narrowest stride, so wide vectors would hide a stride that is too long. Copies fill them."""
+    x = io.load_audio(next(real_data.glob(f"sounds/{name}*.ogg")))[0][:30000]
+    centres, found = Gammatone(44100, 48).center_freq.detach(), []
+    for copies, engine, dtype in (LANES, "recursive", torch.float32), (1, "fft", torch.float64):
+        bank = Gammatone(44100, center_freq=centres.repeat_interleave(copies), order=order, trainable=True).to(dtype)
+        frames = Cochleagram(bank, compression="log", engine=engine)(x.to(dtype))[::copies]
+        weights = torch.randn(frames.shape, generator=torch.Generator().manual_seed(1)).to(dtype)
+        wanted = [bank.raw_order, bank.raw_bandwidth, bank.raw_center_freq]
+        found.append([slope[::copies] for slope in torch.autograd.grad(frames, wanted, weights)])
+    assert max(error(got, want) for got, want in zip(*found, strict=True)) < 1e-2
 
 
 @pytest.mark.parametrize("order", [2.5, 4.0, 5.7])

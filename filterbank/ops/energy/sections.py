@@ -32,7 +32,9 @@ STRIDES = (8, 6, 4, 3, 2)
 GRAIN = 24  # Every stride divides this, so work that starts at a multiple of it reads out the same samples.
 READS_PER_WINDOW = 48  # at least
 FAINT = 3e-7  # A component this far down the skirt moves a frame at FLOOR by 0.03 dB at most.
-SLOPE_FAINT = 3e-4  # For the slopes, one of two components that can beat lies at least this far down.
+# For the slopes, one of two components that can beat lies at least this far down. Ten times more lets a cry's harmonics
+# put the gradients 1% out under log compression.
+SLOPE_FAINT = 3e-5
 
 LOUD = 16.0  # Over this peak, the cascade's tail after a sudden silence is not exact enough for the input's gradient.
 FAINTEST = -15.0  # A unit envelope whose peak is under exp of this has all but ended by its first tap.
