@@ -46,9 +46,9 @@ def _stft_error(clips: Tensor) -> float:
     errors = []
     for shift in range(0, 400, 40):
         want = exact(clips[:, shift : shift + 31200])[..., 4:190]
-        miss = 10 * (theirs(clips)[..., 4:190] / want).log10().masked_fill(
-            want < 1e-6 * want.amax((1, 2), True), torch.nan
-        )
+        got = theirs(clips)[..., 4:190]
+        # In digital silence the filters still ring where an STFT reads zero, which has no level in dB.
+        miss = 10 * (got / want).log10().masked_fill((want < 1e-6 * want.amax((1, 2), True)) | (got == 0), torch.nan)
         errors.append(float((miss - miss.transpose(0, 1).flatten(1).nanmedian(1).values[:, None]).abs().nanmean()))
     return min(errors)
 
