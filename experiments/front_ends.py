@@ -36,17 +36,15 @@ def _peers(x: Tensor) -> dict[str, tuple[measure.Call, measure.Call | None]]:
 
 def _stft_error(clips: Tensor) -> float:
     """nnAudio's mean error in dB within 60 dB of the loudest frame, after the best shift in time and gain per band."""
+    from gammatone.filters import erb_space
     from nnAudio.features import Gammatonegram
 
-    theirs = Gammatonegram(16000, 512, 400, 64, 160, fmin=60, verbose=False)
-    from gammatone.filters import erb_space
-
+    got = Gammatonegram(16000, 512, 400, 64, 160, fmin=60, verbose=False)(clips)[..., 4:190]
     centres = np.sort(erb_space(60, 8000, 64))
     exact = Cochleagram(Gammatone(16000, center_freq=centres, trainable=False), compression=None, engine="fft")
     errors = []
     for shift in range(0, 400, 40):
         want = exact(clips[:, shift : shift + 31200])[..., 4:190]
-        got = theirs(clips)[..., 4:190]
         # In digital silence the filters still ring where an STFT reads zero, which has no level in dB.
         miss = 10 * (got / want).log10().masked_fill((want < 1e-6 * want.amax((1, 2), True)) | (got == 0), torch.nan)
         errors.append(float((miss - miss.transpose(0, 1).flatten(1).nanmedian(1).values[:, None]).abs().nanmean()))
