@@ -102,10 +102,10 @@ def test_slopes_hold_at_each_filter_s_own_stride(real_data, name, order):
     centres, found = Gammatone(44100, 48).center_freq.detach(), []
     for copies, engine, dtype in (LANES, "recursive", torch.float32), (1, "fft", torch.float64):
         bank = Gammatone(44100, center_freq=centres.repeat_interleave(copies), order=order, trainable=True).to(dtype)
-        frames = Cochleagram(bank, compression="log", engine=engine)(x.to(dtype))[::copies]
-        weights = torch.randn(frames.shape, generator=torch.Generator().manual_seed(1)).to(dtype)
+        layer = Cochleagram(bank, compression="log", engine=engine)
         wanted = [bank.raw_order, bank.raw_bandwidth, bank.raw_center_freq]
-        found.append([slope[::copies] for slope in torch.autograd.grad(frames, wanted, weights)])
+        slopes = results(lambda x, layer=layer, copies=copies: layer(x)[::copies], x.to(dtype), wanted)[2:]
+        found.append([slope[::copies] for slope in slopes])
     assert max(error(got, want) for got, want in zip(*found, strict=True)) < 1e-2
 
 
