@@ -1,4 +1,5 @@
 import copy
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -86,6 +87,10 @@ def fit(out, *flags, command="fit"):
     quiet = ["--trainer.enable_progress_bar", "false", "--trainer.accelerator", "cpu"]
     assert main([command, "--trainer.default_root_dir", str(out), *quiet, *map(str, flags)]) == 0
     return sorted(Path(out).glob("run-*"))[-1]
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
 
 
 def refusal(capsys, *args):

@@ -1,11 +1,12 @@
 """Placing filters, the classifier, and taking its front end or all of it out again."""
 
+import csv
 import json
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, SMALL, error, fit, refusal, write_noise
+from helpers import ROOT, SMALL, error, fit, refusal, summary, write_noise
 from torch import nn
 
 import filterbank as fb
@@ -38,7 +39,7 @@ def run(*args):
 
 def test_auto_puts_the_filters_where_the_classes_differ_and_steady_sounds_are_told_apart(trained):
     assert fb.load(trained / "bank.json").center_freq.tolist() == pytest.approx([3300] * 4, abs=600)
-    assert json.loads((trained / "summary.json").read_text())["val_accuracy_after"] == 1
+    assert summary(trained)["val_accuracy_after"] == 1
     assert "<h2>Confusion" in (trained / "report.html").read_text("utf-8")
     state = torch.load(trained / "checkpoints/last.ckpt", weights_only=True)["optimizer_states"][0]
     assert {group["lr"] for group in state["param_groups"]} == {0.003}
@@ -165,3 +166,53 @@ def test_a_precision_that_is_too_coarse_is_refused(trained, tmp_path, capsys, ta
     flags = LABELLED if task == "Classify" else LABELLED[-1:]
     words = "fit", *flags, trained.parent / "data", "--trainer.precision", precision
     assert f'precision "{precision}"' in refusal(capsys, *words, "--trainer.default_root_dir", tmp_path)
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("layout", ["folders", "table", "pattern"])
+def test_classification(tmp_path, layout, capsys):
+    rows = ["Label;File"]
+    for index in range(16):
+        label = ("=low", "high")[index % 2]
+        name = f"{label}/{index}.wav" if layout == "folders" else f"{label}_{index}.wav"
+        time = torch.arange(900 + 40 * index) / 8000
+        save_audio(tmp_path / "data" / name, 0.3 * torch.sin(time * (2000, 15000)[index % 2]) * (time > 0.05), 8000)
+        rows.append(f"{label};{name}")
+    if layout == "table":
+        (tmp_path / "data/labels.csv").write_text("\r\n".join(rows), "utf-8-sig")
+    flags = ["--data.label_pattern", "(.*)_"] * (layout == "pattern") + [
+        "--data.test_pattern",
+        r"1\d",
+        "--data.batch_size",
+        4,
+    ]
+    run = fit(
+        tmp_path,
+        "--model",
+        "Classify",
+        "--data",
+        "LabelledFolder",
+        "--data.path",
+        tmp_path / "data",
+        *flags,
+        "--model.n_filters",
+        8,
+        "--optimizer.lr",
+        0.003,
+        "--trainer.max_epochs",
+        3,
+    )
+    best = run / "checkpoints/best.ckpt"
+    scored = fit(tmp_path, "--ckpt_path", best, command="test")
+    assert summary(scored)["test_accuracy"] == 1
+    assert len((scored / "files.csv").read_text().splitlines()) == 1 + 6
+    table = csv.DictReader(
+        (fit(tmp_path, "--ckpt_path", best, command="predict") / "predictions.csv").read_text().splitlines()
+    )
+    assert {row["label"] for row in table} == {"'=low", "high"}
+    assert "--ckpt_path" in refusal(capsys, "test", "--config", run / "config.yaml", "--bank", run / "bank.json")
+
+
+def test_a_class_does_not_depend_on_padding():
+    task, x = Classify(8000, classes=["a", "b"], n_filters=6), torch.randn(2, 3000)
+    torch.testing.assert_close(task(x, torch.tensor([3000, 1111]))[1:], task(x[1:, :1111], torch.tensor([1111])))

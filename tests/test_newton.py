@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, SMALL, error, fit, refusal, uneven_bank, write_noise
+from helpers import ROOT, SMALL, error, fit, refusal, summary, uneven_bank, write_noise
 from lightning.pytorch import Trainer
 
 from experiments import coding
@@ -19,10 +19,6 @@ from filterbank.training import AudioFolder, FitBank
 
 pytestmark = pytest.mark.usefixtures("no_report")
 QUIET = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
-
-
-def summary(run):
-    return json.loads((run / "summary.json").read_text())
 
 
 @pytest.fixture(scope="module")

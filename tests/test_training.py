@@ -7,19 +7,15 @@ import shutil
 import pytest
 import torch
 import yaml
-from helpers import ROOT, SMALL, fit, refusal, write_noise
+from helpers import ROOT, SMALL, fit, refusal, summary, write_noise
 from lightning.pytorch import Trainer
 
 from filterbank import Events, Gammatone, Synthesis, io
 from filterbank.cli import main
 from filterbank.io.audio import save_audio
-from filterbank.training import AudioFolder, Classify, FitBank
+from filterbank.training import AudioFolder, FitBank
 
 pytestmark = pytest.mark.usefixtures("no_report")
-
-
-def summary(run):
-    return json.loads((run / "summary.json").read_text())
 
 
 def weights(run, name="last"):
@@ -285,50 +281,6 @@ def test_the_formats_folder_can_be_fitted(tmp_path, real_data):
     assert len(result["skipped"]) == 6
 
 
-@pytest.mark.parametrize("layout", ["folders", "table", "pattern"])
-def test_classification(tmp_path, layout, capsys):
-    rows = ["Label;File"]
-    for index in range(16):
-        label = ("=low", "high")[index % 2]
-        name = f"{label}/{index}.wav" if layout == "folders" else f"{label}_{index}.wav"
-        time = torch.arange(900 + 40 * index) / 8000
-        save_audio(tmp_path / "data" / name, 0.3 * torch.sin(time * (2000, 15000)[index % 2]) * (time > 0.05), 8000)
-        rows.append(f"{label};{name}")
-    if layout == "table":
-        (tmp_path / "data/labels.csv").write_text("\r\n".join(rows), "utf-8-sig")
-    flags = ["--data.label_pattern", "(.*)_"] * (layout == "pattern") + [
-        "--data.test_pattern",
-        r"1\d",
-        "--data.batch_size",
-        4,
-    ]
-    run = fit(
-        tmp_path,
-        "--model",
-        "Classify",
-        "--data",
-        "LabelledFolder",
-        "--data.path",
-        tmp_path / "data",
-        *flags,
-        "--model.n_filters",
-        8,
-        "--optimizer.lr",
-        0.003,
-        "--trainer.max_epochs",
-        3,
-    )
-    best = run / "checkpoints/best.ckpt"
-    scored = fit(tmp_path, "--ckpt_path", best, command="test")
-    assert summary(scored)["test_accuracy"] == 1
-    assert len((scored / "files.csv").read_text().splitlines()) == 1 + 6
-    table = csv.DictReader(
-        (fit(tmp_path, "--ckpt_path", best, command="predict") / "predictions.csv").read_text().splitlines()
-    )
-    assert {row["label"] for row in table} == {"'=low", "high"}
-    assert "--ckpt_path" in refusal(capsys, "test", "--config", run / "config.yaml", "--bank", run / "bank.json")
-
-
 def test_scores_of_an_untrained_bank_or_of_training_files_say_so(tmp_path, corpus, capsys):
     run = fit(tmp_path, "--data.path", corpus, *SMALL, "--trainer.max_steps", 1)
     for command, flags, words in [
@@ -340,11 +292,6 @@ def test_scores_of_an_untrained_bank_or_of_training_files_say_so(tmp_path, corpu
     assert "last.ckpt" in refusal(capsys, "fit", "--ckpt_path", run)
     assert "--data.path" in refusal(capsys, "fit", corpus)
     assert "bank.json" in refusal(capsys, "fit", "--bank", run / "checkpoints/last.ckpt")
-
-
-def test_a_class_does_not_depend_on_padding():
-    task, x = Classify(8000, classes=["a", "b"], n_filters=6), torch.randn(2, 3000)
-    torch.testing.assert_close(task(x, torch.tensor([3000, 1111]))[1:], task(x[1:, :1111], torch.tensor([1111])))
 
 
 def test_a_trainer_of_ones_own(tmp_path, corpus):
