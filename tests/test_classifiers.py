@@ -1,6 +1,7 @@
 """Placing filters, the classifier, and taking its front end or all of it out again."""
 
 import csv
+import gc
 import json
 
 import numpy as np
@@ -216,3 +217,28 @@ def test_classification(tmp_path, layout, capsys):
 def test_a_class_does_not_depend_on_padding():
     task, x = Classify(8000, classes=["a", "b"], n_filters=6), torch.randn(2, 3000)
     torch.testing.assert_close(task(x, torch.tensor([3000, 1111]))[1:], task(x[1:, :1111], torch.tensor([1111])))
+
+
+@pytest.fixture
+def uncollected():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.parametrize("kind", [fb.Gammatone, fb.Gammachirp])
+def test_a_bank_loads_after_an_export(tmp_path, uncollected, kind):
+    """Where modules are shared, torch.export leaves namesakes of their classes about until the next collection."""
+    bank = kind(8000, 2)
+    bank.save(tmp_path / "bank.json")
+    model = nn.Sequential(fb.Analysis(bank), fb.Synthesis(bank))
+    torch.export.export(model, (torch.randn(1, 500),), strict=False)
+    assert type(fb.load(tmp_path / "bank.json")) is kind
+
+
+def test_a_task_is_found_by_name_after_an_export(uncollected, capsys):
+    task = Classify(8000, classes=["a", "b"], n_filters=2).eval()
+    torch.export.export(nn.Sequential(task), (torch.randn(1, 2000),), strict=False)
+    with pytest.raises(SystemExit):
+        main(["fit", "--model", "Classify", "--print_config"])
+    assert "class_path: filterbank.training.Classify" in capsys.readouterr().out

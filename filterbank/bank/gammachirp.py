@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from ..core.filters import Filters, Recipe
-from .gammatone import Gammatone
+from .gammatone import KINDS, Gammatone
 from .quantities import GAMMACHIRP, Leaf, Quantity, Values
 
 
@@ -62,3 +62,6 @@ class Gammachirp(Gammatone):
         return Recipe(
             Filters(steady.amplitude, steady.order, steady.decay, steady.omega, phase, chirp), size, norm, ends
         )
+
+
+KINDS.append(Gammachirp)

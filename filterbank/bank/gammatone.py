@@ -18,6 +18,8 @@ from .quantities import GAMMATONE, MIN_BANDWIDTH, QUANTITIES, Leaf, Quantity, Va
 from .state import KeepsSettings, drifted
 
 NORMS = ("peak", "energy", "none", "analytic")  # State dicts hold the index.
+# Each subclass with a file format adds itself. __subclasses__() would also list the proxies that torch.export makes.
+KINDS: list[type["Gammatone"]] = []
 
 
 class Gammatone(KeepsSettings):
@@ -280,8 +282,7 @@ class Gammatone(KeepsSettings):
     @staticmethod
     def from_settings(settings: dict[str, Any]) -> "Gammatone":
         """The bank of whichever kind has the quantities that :meth:`settings` lists."""
-        kinds = (kind for kind in Gammatone.__subclasses__() if kind.__module__.startswith(f"{__package__}."))
-        return next((kind for kind in kinds if set(kind.quantities) <= set(settings)), Gammatone)(**settings)
+        return next((kind for kind in KINDS if set(kind.quantities) <= set(settings)), Gammatone)(**settings)
 
     def settings(self, free_kernel: bool = False) -> dict[str, Any]:
         """Plain keyword arguments that build this bank as it is now.

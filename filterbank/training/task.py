@@ -86,6 +86,12 @@ class BankTask(Scored):
     classes: list[str] | None = None
     _unplaced: tuple[float, float] | None = None  # the range in Hz in which "auto" has yet to place the filters
 
+    @classmethod
+    def __subclasses__(cls) -> list[Any]:
+        """Without torch.export's proxies, which take their base's name and would make `--model NAME` ambiguous."""
+        own = cls.__module__, cls.__qualname__
+        return [kind for kind in type.__subclasses__(cls) if (kind.__module__, kind.__qualname__) != own]
+
     def __init__(
         self,
         sample_rate: int | None = None,
