@@ -14,6 +14,9 @@ from filterbank.ops import taps
 
 ROOT = Path(__file__).parent.parent
 needs_triton = pytest.mark.skipif(not choice.HAS_TRITON, reason="Triton is not installed")
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason=f"torch {torch.__version__} no longer has TorchScript"
+)
 
 
 def error(got, want):

@@ -1,4 +1,4 @@
-"""Programs written against version 1 keep working, and what it stored keeps opening."""
+"""Programs written against an earlier release keep working, and what it stored keeps opening."""
 
 import importlib
 import json
@@ -7,13 +7,15 @@ import shutil
 import numpy as np
 import pytest
 import released
+import released_2
 import torch
-from helpers import ROOT, error
+from helpers import ROOT, error, needs_torchscript
 
 from filterbank import Events
 from filterbank.cli import main
 
 STORED = ROOT / "tests/stored"
+RELEASES = pytest.mark.parametrize(("version", "release"), [(1, released), (2, released_2)], ids=["1", "2"])
 pytestmark = pytest.mark.filterwarnings("ignore:.*too thin to invert")
 
 
@@ -24,8 +26,9 @@ def assert_as_stored(got, want):
     assert {name: e for name, e in errors.items() if not e <= (1e-3 if "gradient" in name else 1e-4)} == {}
 
 
-def test_outputs_and_gradients_are_as_released():
-    assert_as_stored(released.outputs(), torch.load(STORED / "outputs-1.pt"))
+@RELEASES
+def test_outputs_and_gradients_are_as_released(version, release):
+    assert_as_stored(release.outputs(), torch.load(STORED / f"outputs-{version}.pt"))
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -57,10 +60,11 @@ def test_released_module_paths_resolve(path):
     assert getattr(importlib.import_module(f"filterbank.{module}"), name) is getattr(released.fb, name)
 
 
-def test_a_released_state_dict_loads():
-    stored, model = torch.load(STORED / "state-1.pt"), released.model()
+@RELEASES
+def test_a_released_state_dict_loads(version, release):
+    stored, model = torch.load(STORED / f"state-{version}.pt"), release.model()
     model.load_state_dict(stored["state"])
-    assert_as_stored(released.run(model), stored["results"])
+    assert_as_stored(release.run(model), stored["results"])
 
 
 def test_modules_saved_whole_load_and_their_views_stay_detached():
@@ -70,7 +74,6 @@ def test_modules_saved_whole_load_and_their_views_stay_detached():
     assert_as_stored(got, want)
     assert {name for name, out in got.items() if not out.requires_grad} == {"view", "foreign view", "loss"}
     assert model["view"].bank.raw_gain is model["front"].bank.raw_gain
-    assert error(torch.jit.script(model["front"])(released.sweep()), want["front"]) < 1e-3
     with torch.no_grad():
         assert error(model["front"].step(released.sweep()[130:], whole["stream"])[0], want["front"][:, 3:]) < 1e-4
     assert type(whole["events"]) is Events
@@ -78,6 +81,34 @@ def test_modules_saved_whole_load_and_their_views_stay_detached():
     fit, classify = whole["tasks"]
     assert fit.synthesis.bank is fit.bank
     assert error(classify(released.sweep()[None], torch.tensor([400])), whole["logits"]) < 1e-3
+
+
+def test_the_second_release_s_pickles_load_and_their_streams_go_on():
+    whole = torch.load(STORED / "module-2.pt", weights_only=False)
+    model, want = whole["model"], torch.load(STORED / "state-2.pt")["results"]
+    got = released_2.run(model)
+    assert_as_stored(got, want)
+    assert not got["view"].requires_grad
+    assert model["view"].bank.raw_gain is model["aligned"].bank.raw_gain
+    for (name, _), state in whole["streams"].items():
+        first, rest = released_2.halves(name)
+        for grad in (False, True):
+            with torch.set_grad_enabled(grad):
+                start, out = model[name].step(*first)[0].size(-1), model[name].step(*rest, state.detach())[0]
+            assert out.size(-1) >= 6
+            assert error(out, want[name][..., start : start + out.size(-1)]) < 1e-4, name
+    assert len(whole["report"].latency) == 6
+    fit, classify = whole["tasks"]
+    assert fit.synthesis.bank is fit.bank
+    assert error(classify(released.sweep()[None], torch.tensor([400])), whole["logits"]) < 1e-3
+
+
+@needs_torchscript
+@pytest.mark.parametrize(("version", "name"), [(1, "front"), (2, "aligned")])
+def test_a_module_saved_whole_can_be_scripted(version, name):
+    layer = torch.load(STORED / f"module-{version}.pt", weights_only=False)["model"][name]
+    want = torch.load(STORED / f"state-{version}.pt")["results"][name]
+    assert error(torch.jit.script(layer)(released.sweep()), want) < 1e-3
 
 
 def test_a_released_features_folder_is_recognised_and_reproduced(tmp_path, capsys):
