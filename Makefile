@@ -1,16 +1,21 @@
 PYTHON ?= python3
 BIN = .venv/bin
+PYTEST = -m pytest -n 2 --dist worksteal
+# For `newest` and `oldest`: the Python that was asked for, or else this version, which uv finds or downloads.
+python_or = $(if $(filter file,$(origin PYTHON)),$(1),$(PYTHON))
+NEWEST_PYTHON = 3.14
+OLDEST_PYTHON = 3.11
 
-.PHONY: demo test quick lint bench gpu-check
+.PHONY: demo test quick lint newest oldest bench gpu-check
 
 demo: .venv/base
 	$(BIN)/filterbank fit --data.path data/chirps --model.n_filters 8 --model.events_per_second 100
 
 test: lint
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python $(PYTEST)
 
 quick: .venv/test
-	$(BIN)/python -m pytest -n 2 --dist worksteal -q -m "not slow"
+	$(BIN)/python $(PYTEST) -q -m "not slow"
 
 lint: .venv/test
 	$(BIN)/ruff check .
@@ -18,11 +23,24 @@ lint: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# The suite in an environment of its own: with the newest of everything, or with every floor in pyproject.toml.
+# Both take PYTHON=..., and TESTS=... for pytest's arguments.
+newest: VERSIONS = $(NEWEST_PYTHON) highest
+oldest: VERSIONS = $(OLDEST_PYTHON) lowest-direct
+newest oldest: $(BIN)/uv
+	$(BIN)/uv venv --clear --python $(call python_or,$(firstword $(VERSIONS))) .venv-$@
+	$(BIN)/uv pip install --quiet --python .venv-$@ --resolution $(lastword $(VERSIONS)) -e ".[test]"
+	$(BIN)/uv pip list --python .venv-$@ | grep -E '^(torch|triton|numpy|scipy|numba|lightning|av|onnxruntime) '
+	NUMBA_CACHE_DIR=$(CURDIR)/build/numba-$@ .venv-$@/bin/python $(PYTEST) $(TESTS)
+
 bench: .venv/bench
 	$(BIN)/python -m experiments.benchmark
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install uv
 
 .venv/base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e .
@@ -34,4 +52,4 @@ $(BIN)/pip:
 
 # It installs nothing, so that it runs in any environment that has torch for CUDA: make gpu-check PYTHON=...
 gpu-check:
-	$(if $(wildcard $(BIN)/python),$(if $(filter file,$(origin PYTHON)),$(BIN)/python,$(PYTHON)),$(PYTHON)) -m experiments.gpu_check
+	$(if $(wildcard $(BIN)/python),$(call python_or,$(BIN)/python),$(PYTHON)) -m experiments.gpu_check

@@ -193,10 +193,11 @@ def exported() -> None:
     calls = {
         "onnxruntime, exported": lambda: runs["blocks"](None, {"input": x.numpy()}),
         "onnxruntime, one conv1d": lambda: runs["direct"](None, {"input": x.numpy()}),
-        "jit.script": forward(torch.jit.script(layer), x),
-        "jit.trace": forward(torch.jit.trace(layer, x, check_trace=False), x),
+        "torch.export": forward(torch.export.export(layer, (x,)).module(), x),
         "eager": forward(layer, x),
     }
+    if hasattr(torch.jit, "script"):
+        calls["jit.script"] = forward(torch.jit.script(layer), x)
     times = timed(calls, 1, 3)
     rows = ([name, t, times["onnxruntime, one conv1d"] / t] for name, t in times.items())
     table("Exported cochleagrams", ["", "ms", "speed"], rows)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from .bank import Gammatone
+from .core import private_torch
 from .core.files import PathLike, atomic, refuse_overwrite
 from .layers.analysis import Analysis
 from .layers.base import BankLayer
@@ -126,10 +127,8 @@ def _error(got: Tensor, want: Tensor) -> float:
 
 
 def _pt2(module: nn.Module, example: tuple[Tensor, ...], path: Path, notes: dict[str, str]) -> Run:
-    from torch.fx.experimental import _config
-
     free = tuple(dict.fromkeys((0, x.dim() - 1), torch.export.Dim.DYNAMIC) for x in example)
-    with _config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]  # Or it would refuse a single frame.
+    with private_torch.sizes_may_be_one():  # Or it would refuse a single frame.
         program = torch.export.export(module, example, dynamic_shapes=free)
     torch.export.save(program, archive := io.BytesIO(), extra_files=notes)  # torch's own writer aborts on a full disk.
     path.write_bytes(archive.getvalue())

@@ -3,7 +3,6 @@
 import copy
 import errno
 import io
-import shutil
 
 import pytest
 import torch
@@ -115,18 +114,6 @@ def test_a_second_derivative_takes_memory_in_proportion_to_the_bands(hop):
         torch.autograd.grad(layer(x).sum(), x, create_graph=True)[0].square().sum().backward()
     assert seen.largest < 8 * 5 * len(x)
     assert x.grad.any()
-
-
-def test_the_cache_of_kernels_is_keyed_on_every_file_that_they_are_built_from(tmp_path, monkeypatch):
-    package = shutil.copytree(ROOT / "filterbank", tmp_path / "f", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(runtime, "__file__", str(package / "backends/cpu/runtime.py"))
-    marks, keys = ("@kernel", "@helper", "@inline", "@intrinsic"), {runtime._source_hash()}
-    sources = [path for path in package.rglob("*.py") if any(f"{mark}\n" in path.read_text("utf-8") for mark in marks)]
-    for path in sources:
-        path.write_bytes(path.read_bytes() + b"\n")
-        keys.add(runtime._source_hash())
-    assert len(keys) == len(sources) + 1 > 10
-    assert runtime.kernel(lambda: 1).py_func.__qualname__.endswith(runtime._SOURCES)
 
 
 def test_a_kernel_runs_though_its_cache_cannot_be_written(monkeypatch):

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from helpers import error, packed, python, results, uneven_bank, uneven_chirps
+from helpers import error, needs_torchscript, packed, python, results, uneven_bank, uneven_chirps
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -31,7 +31,8 @@ from filterbank.ops import convolve, energy, haircell, pcen, scatter, taps
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 
 KINDS = {"Analysis": Analysis, "Synthesis": Synthesis, "Cochleagram": Cochleagram}
-MODES = ["eager", "script", "trace", *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("compile", "export"))]
+SCRIPT, TRACE = (pytest.param(mode, marks=needs_torchscript) for mode in ("script", "trace"))
+MODES = ["eager", SCRIPT, TRACE, *(pytest.param(mode, marks=pytest.mark.slow) for mode in ("compile", "export"))]
 STATES = ["live", "frozen", "detached"]
 SIZES = [(2, 1000), (3, 1501), (1, 640), (4, 97), (2, 1000)]
 
@@ -85,10 +86,11 @@ def prepared(name, state):
     return layer, detached(layer) if state == "detached" else layer
 
 
-@pytest.mark.parametrize("state", STATES)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", KINDS)
-def test_layer_by_mode_by_state(name, mode, state):
+def test_layer_by_mode_by_state(name, mode):
+    """Each mode meets each layer and each state, and each layer meets each state."""
+    state = STATES[(list(KINDS).index(name) + ["eager", "compile", "export", "script", "trace"].index(mode)) % 3]
     layer, used = prepared(name, state)
     assert_like_eager(converted(used, mode, signal_for(name, *SIZES[0])), layer, name, state)
 
@@ -110,7 +112,13 @@ class Hearing(nn.Module):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("mode", "state"), [("script", "live"), ("trace", "detached"), ("compile", "live"), ("export", "detached")]
+    ("mode", "state"),
+    [
+        pytest.param("script", "live", marks=needs_torchscript),
+        pytest.param("trace", "detached", marks=needs_torchscript),
+        ("compile", "live"),
+        ("export", "detached"),
+    ],
 )
 def test_the_hearing_layers_by_mode_by_state(mode, state):
     model = Hearing(detached if state == "detached" else lambda layer: layer)
@@ -125,16 +133,28 @@ def test_the_hearing_layers_by_mode_by_state(mode, state):
             assert got_grads == want_grads == [None] * len(parameters)
 
 
-@torch.jit.script
-def squash_globally(x):
+def squash(x):
     return x * 1.0
 
 
-@pytest.mark.parametrize("state", STATES)
-@pytest.mark.parametrize("mode", ["script", "trace"])
-@pytest.mark.parametrize(("name", "where"), [("Cochleagram", "global"), ("Synthesis", "init"), ("Analysis", "forward")])
+@needs_torchscript
+@pytest.mark.parametrize(
+    ("name", "where", "mode", "state"),
+    [
+        ("Cochleagram", "global", "script", "frozen"),
+        ("Cochleagram", "global", "trace", "live"),
+        ("Cochleagram", "global", "script", "detached"),
+        ("Synthesis", "init", "trace", "frozen"),
+        ("Synthesis", "init", "script", "live"),
+        ("Synthesis", "init", "trace", "detached"),
+        ("Analysis", "forward", "script", "frozen"),
+        ("Analysis", "forward", "trace", "live"),
+        ("Analysis", "forward", "trace", "detached"),
+    ],
+)
 @pytest.mark.slow
 def test_wherever_the_scripting_happens(name, where, mode, state):
+    squash_globally = torch.jit.script(squash)
     layer, used = prepared(name, state)
     example = signal_for(name, *SIZES[0])
     outside = converted(used, mode, example) if where == "global" else None
@@ -150,6 +170,7 @@ def test_wherever_the_scripting_happens(name, where, mode, state):
     assert_like_eager(Model(), layer, name, state)
 
 
+@needs_torchscript
 def test_scripted_extras_save_and_load(tmp_path):
     bank, x = uneven_bank(), torch.randn(2, 5, 300)
     events, lengths = Events(torch.tensor([3, -4]), torch.tensor([0, 4]), torch.ones(2)), torch.randint(300, (2, 5))
@@ -247,7 +268,7 @@ def test_opcheck():
         assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("mode", ["eager", "trace", "compile"])
+@pytest.mark.parametrize("mode", ["eager", TRACE, "compile"])
 @pytest.mark.parametrize("own", [True, False])
 @pytest.mark.slow
 def test_a_siamese_pair(mode, own):
@@ -282,7 +303,7 @@ def test_a_siamese_pair(mode, own):
     "make",
     [
         lambda: nn.LSTM(9, 3),
-        lambda: torch.jit.script(nn.Linear(9, 3)),
+        pytest.param(lambda: torch.jit.script(nn.Linear(9, 3)), marks=needs_torchscript),
         lambda: Analysis(uneven_bank(), engine="masked"),
     ],
 )

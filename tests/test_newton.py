@@ -192,27 +192,19 @@ def test_the_control_and_the_spread_are_those_of_the_held_out_files(tmp_path, co
 
 @pytest.mark.slow
 def test_the_insects_gain_and_beat_their_controls(real_data):
-    """One seed will do if it passes. Otherwise this goes on to the three that the published figure is the mean of."""
-    runs = []
-    for seed in range(3):
-        runs.append([(s.trained.mean(), s.control.mean()) for s in (coding.species(n, seed) for n in coding.SPECIES)])
-        trained, control = np.mean(runs, 0).T
-        if trained.mean() >= 5.5 and (trained > control).all():
-            return
-    pytest.fail(f"the gains are {trained}, and the controls' {control}")
+    runs = [coding.species(name, seed=0) for name in coding.SPECIES]
+    trained, control = np.array([(run.trained.mean(), run.control.mean()) for run in runs]).T
+    assert trained.mean() >= 5.5
+    assert (trained > control).all()
 
 
 @pytest.mark.slow
 def test_the_six_clips_gain_and_the_saved_gains_are_one(real_data):
-    """Rounding differs between CPUs and sends a run down another path, so this too is a mean over seeds."""
-    runs = []
-    for seed in range(5):
-        runs.append(coding.six_clips(seed))
-        assert runs[-1].bank.gain.tolist() == [1] * 32
-        trained, control = np.mean([(run.trained.mean(), run.control.mean()) for run in runs], 0)
-        if trained >= 0.8 > control:
-            return
-    pytest.fail(f"the gain is {trained:.2f} dB, and the control's {control:.2f}")
+    """Rounding differs between CPUs and sends a run down another path, so this is a mean over seeds."""
+    runs = [coding.six_clips(seed) for seed in (0, 1)]
+    assert runs[0].bank.gain.tolist() == [1] * 32
+    trained, control = np.mean([(run.trained.mean(), run.control.mean()) for run in runs], 0)
+    assert trained >= 0.8 > control
 
 
 @pytest.mark.slow

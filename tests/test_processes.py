@@ -35,8 +35,8 @@ def assert_same(got, want, tolerance=0.0):
 @pytest.mark.parametrize(
     ("method", "stops"),
     [
-        ("gradient", [(signal.SIGKILL, 0, 0), (signal.SIGINT, 4, 0.03)]),
-        ("newton", [(signal.SIGTERM, 4, 0.01), (signal.SIGKILL, 8, 0)]),
+        ("gradient", [("SIGKILL", 0, 0), ("SIGINT", 4, 0.03)]),
+        ("newton", [("SIGTERM", 4, 0.01), ("SIGKILL", 8, 0)]),
     ],
 )
 def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus, method, stops):
@@ -69,12 +69,12 @@ def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus, method, s
             assert process.is_alive(), (tmp_path / "log").read_text()
             time.sleep(0.005)
         time.sleep(delay)
-        (os.killpg if how == signal.SIGKILL else os.kill)(process.pid, how)
+        (os.killpg if how == "SIGKILL" else os.kill)(process.pid, signal.Signals[how])
         process.join(120)
         assert process.exitcode not in (0, None)
         said = (tmp_path / "log").read_text()
         assert "Traceback" not in said
-        assert how == signal.SIGKILL or "Carry on with" in said
+        assert how == "SIGKILL" or "Carry on with" in said
         assert Gammatone.load(run / "bank.json").n_filters == 4
         flags = ["--ckpt_path", run / "checkpoints/last.ckpt"]
     assert_same(state(fit(tmp_path, *flags, "--data.num_workers", 0)), want)

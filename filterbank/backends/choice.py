@@ -63,6 +63,10 @@ def choose(engines: Mapping[str, Engine], engine: str, load: Callable[[str], Any
 
 def _triton_runs(engine: str, x: Tensor, load: Callable[[str], Any], name: str) -> bool:
     if engine != "triton":
+        if torch.compiler.is_dynamo_compiling():
+            from .compiling import constant
+
+            return constant(_trusted, x.device, load, name)
         return _trusted(x.device, load, name)
     if not x.is_cuda and not INTERPRETED:
         raise ValueError(f'engine="triton" runs on CUDA, but the bank is on {x.device}; move it, or use engine="auto"')
@@ -98,7 +102,3 @@ def _trusted(device: torch.device, load: Callable[[str], Any], name: str) -> boo
                 stacklevel=2,
             )
     return _verdicts[key]
-
-
-# torch.compile can't trace that question. This is assume_constant_result, without its slow import of the compiler.
-_trusted._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -9,19 +9,20 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from ..core import private_torch
+
 
 def portable() -> bool:
     """Is the call being recorded into a graph that must run without this package, at any length?"""
     if torch.jit.is_scripting():
         return True
     else:
-        # In torch 2.11, is_exporting() is true under torch.compile too; the flag behind it is right.
-        return torch.jit.is_tracing() or torch.compiler._is_exporting_flag
+        return torch.jit.is_tracing() or private_torch.exporting()
 
 
 def transformed() -> bool:
     """Is a ``torch.func`` transform or forward-mode autograd active? Custom operations have no rules for those."""
-    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    return private_torch.transformed()
 
 
 def wants_grad(*tensors: Tensor) -> bool:
@@ -37,7 +38,7 @@ def snapshot(*leaves: Any, detached: bool = False) -> tuple[bytes, torch.dtype] 
 
     A stream asks at every chunk, so the bytes are read straight from memory.
     """
-    if torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() or transformed():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or private_torch.intercepted() or transformed():
         return None
     first = leaves[0]
     if set(map(type, leaves)) != {Parameter} or not first.is_cpu:

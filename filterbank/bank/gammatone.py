@@ -345,11 +345,10 @@ class Gammatone(KeepsSettings):
 
     def snapshot(self, other: Any = None) -> tuple[Any, ...] | None:
         """A key that is equal for as long as the recipe and a PCEN are, or ``None`` where nothing may be reused."""
-        leaves, detached, count = [*self._parameters.values()], self.is_detached, len(self._maps)
+        leaves, detached = self.leaves(), self.is_detached
         if other is not None:
-            leaves, detached, count = [*leaves, *other._parameters.values()], detached and other.is_detached, count + 4
-        # A parametrisation or a replica keeps leaves elsewhere, out of sight.
-        values = modes.snapshot(*leaves, detached=detached) if len(leaves) == count else None
+            leaves, detached = leaves + other.leaves(), detached and other.is_detached
+        values = modes.snapshot(*leaves, detached=detached)
         form = self.kernel_size, self.sample_rate, self.norm, self.carrier, self.samples_per_period
         return None if values is None else (values, type(self), form)
 

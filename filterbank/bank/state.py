@@ -7,10 +7,11 @@ module may spoil a buffer, so each state dict gets the true values anew.
 from typing import Any
 
 import torch
-from torch import nn
+
+from ..core.private_torch import SeesStateDicts
 
 
-class KeepsSettings(nn.Module):
+class KeepsSettings(SeesStateDicts):
     """A module whose state dict holds whole numbers besides its parameters."""
 
     def stored(self) -> dict[str, Any]:
@@ -25,12 +26,7 @@ class KeepsSettings(nn.Module):
         for name, value in self.stored().items():
             self.register_buffer(name, torch.tensor(value))
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if not keep_vars and not torch.compiler.is_compiling():  # Tracers know the buffers by their identity.
-            self._mend(destination, prefix)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def before_loading(self, state_dict: dict[str, Any], prefix: str) -> None:
         found = {name: state_dict.get(prefix + name) for name in self.stored()}
         # An average of several state dicts has floats here.
         self.restore(
@@ -40,10 +36,9 @@ class KeepsSettings(nn.Module):
                 if v is not None and not v.is_meta
             }
         )
-        self._mend(state_dict, prefix)  # torch passes a copy of the dict.
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        self.after_saving(state_dict, prefix)
 
-    def _mend(self, state_dict: dict[str, Any], prefix: str) -> None:
+    def after_saving(self, state_dict: dict[str, Any], prefix: str) -> None:
         for name, value in self.stored().items():
             if prefix + name in state_dict:
                 state_dict[prefix + name] = torch.tensor(value, device=state_dict[prefix + name].device)

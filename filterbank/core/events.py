@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from . import private_torch
+
 
 class Events(NamedTuple):
     """Three ``(..., N)`` tensors of one shape. Pad a batch with zero amplitudes.
@@ -38,13 +40,13 @@ def check_events(events: Events, n_filters: int) -> None:
             "events.time, .channel and .amplitude must share one shape (..., N), "
             f"got {list(time.shape)}, {list(channel.shape)} and {list(amplitude.shape)}"
         )
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+    if torch.compiler.is_compiling() or private_torch.transformed() or channel.is_meta:
         return  # Values are not known here. The back ends' own bounds checks remain.
     wrong = (channel < 0) | (channel >= n_filters)
-    if channel.is_cuda or channel.is_meta:
-        # Reading the answer would stall the device, so the device itself asserts. MPS can't.
-        torch._assert_async(~wrong.any(), "events.channel names a filter that the bank does not have")
-    elif wrong.any():
+    message = "events.channel names a filter that the bank does not have"
+    if channel.is_cuda and private_torch.assert_on_device(~wrong.any(), message):  # MPS can't.
+        return
+    if wrong.any():
         raise ValueError(
             f"events.channel holds {int(channel[wrong][0])}, but a bank of {n_filters} filters "
             f"has channels 0 to {n_filters - 1}"

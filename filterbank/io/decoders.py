@@ -161,11 +161,10 @@ def _container(path: str) -> Iterator[tuple[Any, Any]]:
     import av
 
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+    # Before version 19, a tag that is not UTF-8 is an error unless PyAV is told otherwise.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        with (
-            open(path, "rb") as raw,
-            av.open(raw, "r", container_options=options, metadata_errors="replace") as container,
-        ):
+        with open(path, "rb") as raw, av.open(raw, "r", container_options=options, **lenient) as container:
             if not container.streams.audio or container.streams.audio[0].codec_context is None:
                 raise EOFError("it has no audio that can be decoded")
             yield container, container.streams.audio[0]

@@ -92,8 +92,7 @@ class Cochleagram(FrameLayer):
 
     def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
         """The frames that end within the next ``(..., n)`` samples. Zeros after the signal bring out the last ones."""
-        parts: Any = self._modules  # Looking a submodule up by attribute is a tenth of a short chunk's time.
-        bank, compressor, hop, win = parts["bank"], parts.get("pcen"), self.hop_length, self.win_length
+        bank, compressor, hop, win = self.bank, self.pcen, self.hop_length, self.win_length
         values, working = bank.snapshot(compressor), chunk
         if not streaming.is_plain(chunk, values):
             checks.signal("chunk", chunk)

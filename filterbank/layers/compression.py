@@ -102,25 +102,25 @@ class PCEN(Saveable):
         return {"n_filters": self.n_filters, "eps": self.eps}
 
     def learned(self) -> dict[str, Any]:
-        shares = torch.stack(self._leaves()).detach().cpu().double().sigmoid()
+        shares = torch.stack(self.leaves()).detach().cpu().double().sigmoid()
         rows = zip(_BOUNDS.items(), shares, strict=True)
         return {name: (low * (high / low) ** share).clamp(low, high).tolist() for (name, (low, high)), share in rows}
 
     @torch.no_grad()
     def relearn(self, learned: dict[str, Any]) -> None:
-        for leaf, (name, (low, high)) in zip(self._leaves(), _BOUNDS.items(), strict=True):
+        for leaf, (name, (low, high)) in zip(self.leaves(), _BOUNDS.items(), strict=True):
             values = [checks.number(name, value) for value in checks.per_filter(name, learned[name], self.n_filters)]
             if not low <= min(values) <= max(values) <= high:
                 raise ValueError(f"{name} must be from {low:g} to {high:g}, got {min(values):g} to {max(values):g}")
             logs = torch.tensor(values, dtype=torch.float64, device="cpu").div(low).log()
             leaf.copy_(torch.logit(logs / math.log(high / low), eps=1e-12).to(leaf.dtype))
 
-    def _leaves(self) -> list[Tensor]:
+    def leaves(self) -> list[Tensor]:
         return [self.raw_smoothing, self.raw_alpha, self.raw_delta, self.raw_root]
 
     def values(self, dtype: torch.dtype) -> Tensor:
         """Rows of smoothing, alpha, delta and root, as the operation takes them."""
-        raw = torch.stack(self._leaves())
+        raw = torch.stack(self.leaves())
         shares = (raw.detach() if self.is_detached else raw).to(dtype).sigmoid().unbind()
         return torch.stack([shares[row] * span + low for row, (low, span) in enumerate(self._logs)]).exp()
 

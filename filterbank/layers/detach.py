@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from ..bank import Gammachirp, Gammatone
+from ..core import private_torch
 from .loading import LAYERS
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -36,9 +37,14 @@ def detached(module: Module) -> Module:
 
 def _view(module: Module) -> Module:
     """A twin that holds the very same parameter and buffer dictionaries, and detaches each leaf as it reads it."""
+    if not private_torch.HAS_TABLES:  # Then it holds the same tensors, at least.
+        twin = copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
+        for part in twin.modules():
+            vars(part)["is_detached"] = True
+        return twin
     twin = copy.copy(module)
-    children = {name: child and _view(child) for name, child in module._modules.items()}
-    vars(twin).update(_modules=children, is_detached=True)
+    private_torch.replace_children(twin, {name: _view(child) for name, child in module.named_children()})
+    vars(twin)["is_detached"] = True
     return twin
 
 
@@ -49,7 +55,7 @@ class _Detached(nn.Module):
         self.training = module.training
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or not private_torch.HAS_TABLES:
             # Each slot is named once: given a submodule under two names, functional_call leaves it detached for good.
             still = {
                 name: value.detach()
@@ -58,11 +64,12 @@ class _Detached(nn.Module):
             }
             return torch.func.functional_call(self.module, still, args, kwargs, tie_weights=False)
         # functional_call refuses to be traced and to take a scripted module, so the same swap is made by hand.
-        slots = [(part._parameters, *entry) for part in self.module.modules() for entry in part._parameters.items()]
+        tables = map(private_torch.parameter_table, self.module.modules())
+        slots = [(table, *entry) for table in tables for entry in table.items()]
         try:
             for table, name, value in slots:
                 if value is not None:
-                    table[name] = value.detach()  # type: ignore[assignment]
+                    table[name] = value.detach()
             return self.module(*args, **kwargs)
         finally:
             for table, name, value in slots:

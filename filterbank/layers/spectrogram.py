@@ -131,7 +131,7 @@ class GammatoneSpectrogram(FrameLayer):
         if rows.size(1) + 2 * self.pad < least:
             raise ValueError(f"waveform must have at least {least - 2 * self.pad} samples, got {rows.size(1)}; pad it")
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def before_loading(self, state_dict: dict[str, Any], prefix: str) -> None:
         """A ``MelSpectrogram``'s state says nothing that the arguments have not, so the filters stay as they are."""
         if (theirs := state_dict.pop(prefix + "mel_scale.fb", None)) is not None:
             ours = Mel(*(getattr(self, name) for name in Mel._fields)).triangles().T
@@ -142,7 +142,7 @@ class GammatoneSpectrogram(FrameLayer):
             if (window := state_dict.pop(prefix + "spectrogram.window", None)) is not None:
                 _check_hann(lambda _: window, self.win_length, {})
             state_dict.update(self.state_dict(prefix=prefix))
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        super().before_loading(state_dict, prefix)
 
 
 def _checked_mel(mel: Mel) -> Mel:

@@ -13,13 +13,14 @@ from ..algorithms import placement
 from ..backends.precision import floored
 from ..bank import Gammatone
 from ..core import checks
+from ..core.private_torch import SeesStateDicts
 from ..layers.cochleagram import Cochleagram
 from .data import Batch, Item
 from .metrics import Metric
 from .task import BankTask
 
 
-class Classify(BankTask):
+class Classify(BankTask, SeesStateDicts):
     """A cochleagram, three conv1d layers and pooling over time. No item's result depends on the others in its batch.
 
     The network sees how each band changes about its mean and, apart from that, the shape of the means across bands.
@@ -126,10 +127,9 @@ class Classify(BankTask):
         if not hasattr(self, "spectrum"):
             self.spectrum = None
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def before_loading(self, state_dict: dict[str, Any], prefix: str) -> None:
         if prefix + "head.weight" in state_dict and prefix + "spectrum.weight" not in state_dict:
             self.spectrum = None
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _logits(self, batch: Batch) -> Tensor:
         return self(batch.audio, torch.tensor(batch.lengths).to(batch.audio.device, non_blocking=batch.audio.is_cuda))

@@ -139,7 +139,7 @@ class FitBank(BankTask):
         return [SpareThreads()]
 
     def configure_optimizers(self) -> Any:
-        gradient, obstacle = super().configure_optimizers, self._obstacle_to_newton()
+        gradient, obstacle = super().configure_optimizers, self._obstacle_to_newton(self.trainer.gradient_clip_val)
         if self.method == "newton" and obstacle:
             raise ValueError(f'method "newton" can\'t be used with {obstacle}; leave one of the two out')
         by_newton = self.method == "newton" or (
@@ -293,14 +293,14 @@ class FitBank(BankTask):
         centred = (item.audio - constant_offset(self.bank, item.audio) for item in items if not item.events)
         return [piece for audio in centred if (piece := audio[max(len(audio) - size, 0) // 2 :][:size]).any()]
 
-    def _obstacle_to_newton(self) -> str:
+    def _obstacle_to_newton(self, clipping: float | None = None) -> str:
         """The first setting that only the gradient method can honour, if there is one."""
         hooks = ("forward", "assess", "training_step", "configure_optimizers", "_loss")
         obstacles = {
             "an optimiser": self.make_optimizer is not default_optimizer,
             "a learning-rate schedule": self.make_scheduler is not None,
             "learning_rates": self.learning_rates,
-            "gradient clipping": self._trainer is not None and self.trainer.gradient_clip_val,
+            "gradient clipping": clipping,
             "a loss other than si_sdr or p_norm with p=2": (self.loss, self.p) != ("p_norm", 2)
             and self.loss != "si_sdr",
             "samples_per_period": self.bank.samples_per_period,

@@ -143,7 +143,6 @@ class BankTask(Scored):
             checks.number(f"the learning rate of {name}", rate, 0)
         self.save_hyperparameters(logger=False)
         self.hparams.update(plain(dict(self.hparams)))
-        self._hparams_initial = dict(self.hparams)
 
         self.make_optimizer: Callable[..., torch.optim.Optimizer] = default_optimizer
         self.make_scheduler: Callable[[torch.optim.Optimizer], Any] | None = None

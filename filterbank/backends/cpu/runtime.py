@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -13,10 +12,12 @@ import numba
 import numpy as np
 import torch
 from numba import extending
-from numba.core import caching, event
+from numba.core import event
 from torch import Tensor
 
+from ...core import private_torch
 from .. import notices
+from . import private_numba, sources
 
 Task = TypeVar("Task")
 
@@ -28,17 +29,6 @@ _OPTIONS: dict[str, Any] = {
 }
 _INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _WORKER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-
-
-def _source_hash() -> str:
-    """Of every file that kernels are built from. Numba's own cache watches only the file of the kernel itself."""
-    package = Path(__file__).parents[2]
-    files = [*package.glob("backends/cpu/*.py"), *package.glob("ops/*/cpu*.py"), *package.glob("ops/*/cpu/*.py")]
-    files.append(package / "ops/energy/sections.py")
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()[:12]
-
-
-_SOURCES = _source_hash()
 
 
 class _Notice(event.Listener):
@@ -55,20 +45,13 @@ class _Notice(event.Listener):
 event.register("numba:compile", _Notice())
 
 
-class _Cache(caching.FunctionCache):
-    """Where the disk is full, the code is compiled again in each process."""
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().save_overload(sig, data)
-
-
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first call, without the GIL, and cache the code on disk if any cache folder can be written."""
-    function.__qualname__ += f".{_SOURCES}"  # The cache's files are named after this.
+    function.__qualname__ += (
+        f".{sources.fingerprint(Path(function.__code__.co_filename))}"  # It names the cache's files.
+    )
     compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):
-        compiled._cache = _Cache(function)  # noqa: SLF001 (`cache=True` does this, with no way to choose the class)
+    private_numba.cache_on_disk(compiled)
     return compiled
 
 
@@ -100,13 +83,6 @@ def empty(shape: int | tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
 _allocate = np.empty
 
 
-def _find_openmp() -> Any:
-    try:
-        return ctypes.CDLL(torch._C.__file__).GOMP_parallel
-    except (OSError, AttributeError):
-        return None
-
-
 def _forget_openmp() -> None:
     global _openmp
     _openmp = None
@@ -115,7 +91,7 @@ def _forget_openmp() -> None:
 # After each torch operation its OpenMP workers spin for milliseconds, and would fight threads of our own for the
 # cores. So tasks run on those workers where they can be found. A forked child has lost them, and must not wait.
 # On two cores, plain threads make a cochleagram 36% slower for one clip, 23% with backward, and 7 to 19% for sixteen.
-_openmp = _find_openmp()
+_openmp = private_torch.openmp()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_openmp)
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from ...backends import modes
+from .bands import inverse_rfft
 
 CPU_TILE = 2**18  # samples of blocks, which then stay in cache
 DEVICE_TILE = 2**26
@@ -21,8 +22,8 @@ def equalize(x: Tensor, gains: Tensor, bands: Tensor, hop: int) -> Tensor:
     places = torch.arange(gains.size(2), device=x.device)[:, None] * hop + torch.arange(size, device=x.device)
     blocks = padded.index_select(1, places.flatten()).unflatten(1, (-1, size))
     response = gains.transpose(1, 2) @ _responses(bands, size)
-    spectra = torch.view_as_complex(torch.view_as_real(torch.fft.rfft(blocks)) * response[..., None])
-    return _faded(torch.fft.irfft(spectra, size), width // 2, hop)
+    spectra = torch.view_as_real(torch.fft.rfft(blocks)) * response[..., None]
+    return _faded(inverse_rfft(spectra), width // 2, hop)
 
 
 def supports(x: Tensor) -> bool:

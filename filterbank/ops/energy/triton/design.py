@@ -21,8 +21,25 @@ SECTIONS = tl.constexpr(83)  # 0 where no cascade fits
 MEMORY = tl.constexpr(84)
 ROWS = tl.constexpr(85)
 
+# Triton's cache notices a change to a constexpr, and not to an attribute of a module.
 _POINTS = tl.constexpr(sections.POINTS)
 _LOG_FLOOR = tl.constexpr(math.log(sections.FLOOR))
+_CROWDING = tl.constexpr(sections.CROWDING)
+_CROWDING_PER_ORDER = tl.constexpr(sections.CROWDING_PER_ORDER)
+_DEPTH = tl.constexpr(sections.DEPTH)
+_FAINTEST = tl.constexpr(sections.FAINTEST)
+_FASTEST = tl.constexpr(sections.FASTEST)
+_FLOOR = tl.constexpr(sections.FLOOR)
+_IN_BAND = tl.constexpr(sections.IN_BAND)
+_MAX_CROWDING = tl.constexpr(sections.MAX_CROWDING)
+_MAX_LOG_GAIN = tl.constexpr(sections.MAX_LOG_GAIN)
+_MAX_REACH = tl.constexpr(sections.MAX_REACH)
+_MIN_SHARE = tl.constexpr(sections.MIN_SHARE)
+_REACH = tl.constexpr(sections.REACH)
+_ROUNDING = tl.constexpr(sections.ROUNDING)
+_SLOPE_WEIGHT = tl.constexpr(sections.SLOPE_WEIGHT)
+_TOLERANCE = tl.constexpr(sections.TOLERANCE)
+_WIDE_WINDOW = tl.constexpr(sections.WIDE_WINDOW)
 
 
 @triton.jit
@@ -36,7 +53,7 @@ def _responses(order: tl.tensor, decay: tl.tensor, size: tl.tensor, angles: tl.t
     cos, sin = tl.cos(angles[:, None] * j[None, :]), -tl.sin(angles[:, None] * j[None, :])
     memory = size * 0
     while (memory < size) & (
-        (memory * decay < order) | (log_envelope(order, decay, memory.to(tl.float64) + 1) > peak - sections.DEPTH)
+        (memory * decay < order) | (log_envelope(order, decay, memory.to(tl.float64) + 1) > peak - _DEPTH)
     ):
         n = (memory + j + 1).to(tl.float64)
         value = tl.where(memory + j < size, tl.exp(log_envelope(order, decay, n)), 0.0)
@@ -76,16 +93,16 @@ def _solve(
     k = tl.arange(0, 16)
     row = k[:, None]
     spare = tl.maximum(count - (order + 1e-3).to(tl.int32) - 1, 2).to(tl.float64)
-    reach = tl.minimum(sections.REACH * spare * spare * tl.minimum(order / 2, 1.0), sections.MAX_REACH)
-    top = tl.minimum(reach * tl.exp(-1 / order * _LOG_FLOOR), tl.maximum(sections.FASTEST / decay, 1.0))
-    crowding = tl.minimum(sections.CROWDING + sections.CROWDING_PER_ORDER * order, sections.MAX_CROWDING)
+    reach = tl.minimum(_REACH * spare * spare * tl.minimum(order / 2, 1.0), _MAX_REACH)
+    top = tl.minimum(reach * tl.exp(-1 / order * _LOG_FLOOR), tl.maximum(_FASTEST / decay, 1.0))
+    crowding = tl.minimum(_CROWDING + _CROWDING_PER_ORDER * order, _MAX_CROWDING)
     place = tl.where(k < spare, tl.exp(crowding * tl.log(tl.maximum(1 - k / spare, 1e-9))), 0.0)
     poles = tl.where(k < count, tl.exp(-decay * tl.exp(place * tl.log(1 + top))).to(tl.float32).to(tl.float64), 0.0)
 
     cos, sin = tl.cos(angles), -tl.sin(angles)
     a, b = _pick(real, MOST), _pick(imag, MOST)
     magnitude = tl.sqrt(a * a + b * b)
-    emphasis = 1 / (magnitude + sections.FLOOR * tl.max(magnitude)) + sections.IN_BAND / tl.max(magnitude)
+    emphasis = 1 / (magnitude + _FLOOR * tl.max(magnitude)) + _IN_BAND / tl.max(magnitude)
     real, imag, a, b = real * emphasis[None, :], imag * emphasis[None, :], emphasis * cos, -emphasis * sin
     for section in range(count):
         pole = tl.sum(tl.where(k == section, poles, 0.0))
@@ -102,16 +119,16 @@ def _solve(
         left_real, left_imag = left_real - share * a[None, :], left_imag - share * b[None, :]
         mixture -= share * _pick(mixture, section)[None, :]
     log_gain = -tl.sum(tl.log(1 - poles))
-    passed = log_gain <= sections.MAX_LOG_GAIN
-    widths = win * decay / sections.WIDE_WINDOW
-    strictness = 1 / tl.minimum(tl.maximum(widths * widths / order, sections.MIN_SHARE), 1.0)
+    passed = log_gain <= _MAX_LOG_GAIN
+    widths = win * decay / _WIDE_WINDOW
+    strictness = 1 / tl.minimum(tl.maximum(widths * widths / order, _MIN_SHARE), 1.0)
     for which in tl.static_range(3):
         weights = _pick(mixture, MOST + which)[:, None]
         a, b = tl.sum(weights * real, 0), tl.sum(weights * imag, 0)
         terms = tl.sum(tl.where(row < MOST, tl.abs(weights * real) + tl.abs(weights * imag), 0.0), 0)
-        error = tl.sqrt(a * a + b * b) + sections.ROUNDING * terms
-        error *= strictness if which == 0 else sections.SLOPE_WEIGHT
-        passed = passed & (tl.sum((error <= sections.TOLERANCE).to(tl.int32)) == _POINTS)
+        error = tl.sqrt(a * a + b * b) + _ROUNDING * terms
+        error *= strictness if which == 0 else _SLOPE_WEIGHT
+        passed = passed & (tl.sum((error <= _TOLERANCE).to(tl.int32)) == _POINTS)
     return poles, mixture, log_gain, passed
 
 
@@ -132,7 +149,7 @@ def design(
     real, imag, memory = _responses(order, decay, size, angles)
 
     inexact = tl.load(exact) == 0
-    allowed = inexact & (log_peak(order, decay, size) > sections.FAINTEST)
+    allowed = inexact & (log_peak(order, decay, size) > _FAINTEST)
     memory = tl.where(inexact, memory, size)
 
     column, found = out + c, 0
