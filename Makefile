@@ -27,11 +27,12 @@ lint: .venv/test
 # Both take PYTHON=..., and TESTS=... for pytest's arguments.
 newest: VERSIONS = $(NEWEST_PYTHON) highest
 oldest: VERSIONS = $(OLDEST_PYTHON) lowest-direct
+oldest: export NUMBA_CACHE_DIR = $(CURDIR)/build/numba-oldest
 newest oldest: $(BIN)/uv
-	$(BIN)/uv venv --clear --python $(call python_or,$(firstword $(VERSIONS))) .venv-$@
-	$(BIN)/uv pip install --quiet --python .venv-$@ --resolution $(lastword $(VERSIONS)) -e ".[test]"
+	$(BIN)/uv venv --clear --seed --python $(call python_or,$(firstword $(VERSIONS))) .venv-$@
+	$(BIN)/uv pip install --quiet --python .venv-$@ --resolution $(lastword $(VERSIONS)) --compile-bytecode -e ".[test]"
 	$(BIN)/uv pip list --python .venv-$@ | grep -E '^(torch|triton|numpy|scipy|numba|lightning|av|onnxruntime) '
-	NUMBA_CACHE_DIR=$(CURDIR)/build/numba-$@ .venv-$@/bin/python $(PYTEST) $(TESTS)
+	.venv-$@/bin/python $(PYTEST) $(TESTS)
 
 bench: .venv/bench
 	$(BIN)/python -m experiments.benchmark

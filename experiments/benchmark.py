@@ -195,7 +195,8 @@ def main() -> None:
     parser.add_argument(
         "parts",
         nargs="*",
-        help="convolution, engines, pursuit, cochleagram, spectrogram, streaming, exported, stages, oracle, inversion, "
+        help="convolution, engines, pursuit, cochleagram, spectrogram, streaming, exported, exported_stream, stages, "
+        "oracle, inversion, "
         "intervals, scaling",
     )
     parser.add_argument("--chart", type=Path, help="draw the front ends' times into this file")
@@ -217,6 +218,7 @@ def main() -> None:
         "spectrogram": front_ends.spectrogram,
         "streaming": one_thread()(front_ends.streaming),
         "exported": front_ends.exported,
+        "exported_stream": front_ends.exported_stream,
         "stages": hearing.stages,
         "oracle": hearing.oracle,
         "inversion": lambda: inversion(clips),

@@ -60,7 +60,7 @@ def fit_and_score(train: Sequence[Path], clips: Sequence[Tensor], filters: int, 
                 raise SystemExit(1)
         seconds, bank = time.process_time() - began, Gammatone.load(Path(scratch, "run-001/bank.json"))
         chosen = json.loads(Path(scratch, "run-001/summary.json").read_text())["control"]
-    rival = control.candidate(bank.settings(), chosen["f_min"], chosen["erbs"]).bank
+    rival = control.candidate(bank.arguments(), chosen["f_min"], chosen["erbs"]).bank
     default, *others = (snr(b, clips, rate) for b in (Gammatone(bank.sample_rate, filters), bank, rival))
     return Score(default, others[0] - default, others[1] - default, bank, seconds)
 

@@ -5,7 +5,9 @@ each mixed at 0 dB with the loudest two seconds of each class's fourth clip.
 """
 
 import sys
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -30,6 +32,24 @@ class Denoiser(nn.Module):
         """Without the delay, and so that much shorter."""
         hidden = self.memory((self.front(noisy).mT + 12) / 4)[0]
         return self.back(noisy, self.gains(hidden).sigmoid().mT)[:, DELAY:]
+
+    def step(self, chunk: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+        heard, hidden, spoken = state or (None, None, None)
+        frames, heard = self.front.step(chunk, heard)
+        out, hidden = self.memory((frames.mT + 12) / 4, hidden)
+        audio, spoken = self.back.step(chunk, self.gains(out).sigmoid().mT, spoken)
+        return audio, (heard, hidden, spoken)
+
+
+def run_exported(session: Any, audio: np.ndarray) -> np.ndarray:
+    """A whole signal through an onnxruntime session of a file from ``export_stream``."""
+    first, *states = session.get_inputs()
+    feed, parts = {port.name: np.zeros(port.shape, np.float32) for port in states}, []
+    for chunk in np.split(audio, audio.shape[-1] // first.shape[-1], -1):
+        out, *after = session.run(None, {"input": chunk, **feed})
+        feed = dict(zip(feed, after, strict=True))
+        parts.append(out)
+    return np.concatenate(parts, -1)
 
 
 def _crops(audio: Tensor, count: int = 16, size: int = 8000) -> Tensor:

@@ -1,9 +1,11 @@
-"""How well GammatoneSpectrogram stands in for mel: python -m experiments.drop_in [distance | whisper]...
+"""How well GammatoneSpectrogram stands in for mel: python -m experiments.drop_in [distance | presets | whisper]...
 
 "whisper" needs the `bench` extra, and downloads openai/whisper-tiny unless --model names a folder that has it.
 """
 
 import argparse
+import functools
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +14,7 @@ import torch
 from torch import Tensor
 
 import filterbank
-from filterbank import GammatoneSpectrogram
+from filterbank import GammatoneSpectrogram, presets
 
 from . import measure, speech
 
@@ -43,6 +45,67 @@ def distance() -> None:
     measure.table("Mean distance from MelSpectrogram, dB", ["Arguments", "Speech", "ESC-10", "Empty triangles"], rows)
 
 
+def whisper_peer(audio: Tensor) -> Tensor:
+    """Whisper's own features, without its padding to 30 s."""
+    from transformers import WhisperFeatureExtractor
+
+    found = WhisperFeatureExtractor()(audio.numpy(), sampling_rate=16000, padding="longest", return_tensors="pt")
+    return found.input_features[0]
+
+
+def _kaldi_peer(audio: Tensor, **options: Any) -> Tensor:
+    import torchaudio
+
+    return torchaudio.compliance.kaldi.fbank(audio[None], **options)
+
+
+def _librosa_peer(audio: Tensor, **options: Any) -> Tensor:
+    import librosa
+
+    return torch.from_numpy(librosa.feature.melspectrogram(y=audio.numpy(), **options))
+
+
+# For each case: the preset, its peer, their options, and how their output becomes dB.
+PRESETS: dict[str, tuple[Any, Any, dict[str, Any], Any]] = {
+    "whisper()": (presets.whisper, whisper_peer, {}, lambda x: 40 * x),
+    "kaldi()": (presets.kaldi, _kaldi_peer, {}, lambda x: 10 / math.log(10) * x),
+    "kaldi(num_mel_bins=80)": (presets.kaldi, _kaldi_peer, {"num_mel_bins": 80}, lambda x: 10 / math.log(10) * x),
+    "librosa()": (presets.librosa, _librosa_peer, {}, lambda x: 10 * x.log10()),
+    "librosa(16000, n_fft=512, hop_length=160, n_mels=64)": (
+        presets.librosa,
+        _librosa_peer,
+        {"sr": 16000, "n_fft": 512, "hop_length": 160, "n_mels": 64},
+        lambda x: 10 * x.log10(),
+    ),
+}
+
+
+def preset_distance_db(name: str, audio: Tensor, rate: int = 16000) -> float:
+    """As :func:`distance_db`. The audio is first resampled to the preset's rate."""
+    import torchaudio
+
+    layer, (_, peer, options, to_db) = _preset(name), PRESETS[name]
+    audio = torchaudio.functional.resample(audio, rate, layer.bank.sample_rate)
+    ours, theirs = to_db(layer(audio)), to_db(peer(audio, **options))
+    assert ours.shape == theirs.shape
+    return float((ours - theirs)[theirs > theirs.max() - 60].abs().mean())
+
+
+@functools.cache
+def _preset(name: str) -> Any:
+    return PRESETS[name][0](**PRESETS[name][2])
+
+
+def preset_distances() -> None:
+    paths = speech.speech_files(), sorted(speech.data_folder().glob("sounds/*.ogg"))
+    groups = [list(map(filterbank.io.load_audio, group)) for group in paths]
+    rows = (
+        [f"`{name}`", *(f"{sum(preset_distance_db(name, *x) for x in group) / len(group):.2f}" for group in groups)]
+        for name in PRESETS
+    )
+    measure.table("Mean distance from each preset's peer, dB", ["Preset", "Speech", "ESC-10"], rows)
+
+
 def edits(a: Sequence[str], b: Sequence[str]) -> int:
     """The fewest words to change, add or drop."""
     row = list(range(len(b) + 1))
@@ -55,20 +118,16 @@ def edits(a: Sequence[str], b: Sequence[str]) -> int:
 
 @torch.no_grad()
 def whisper(name: str) -> None:
-    import torchaudio
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
     model, processor = WhisperForConditionalGeneration.from_pretrained(name), WhisperProcessor.from_pretrained(name)
-    arguments = {"n_fft": 400, "hop_length": 160, "n_mels": 80, "norm": "slaney", "mel_scale": "slaney"}
-    fronts = torchaudio.transforms.MelSpectrogram(**arguments), GammatoneSpectrogram(**arguments)
+    front = presets.whisper()
     changed = total = 0
     for path in speech.speech_files():
         audio = filterbank.io.load_audio(path)[0]
         padded = torch.nn.functional.pad(audio, (0, 480000 - len(audio)))
-        logs = torch.stack([front(padded)[:, :-1] for front in fronts]).clamp(min=1e-10).log10()
-        features = (logs.maximum(logs.amax((1, 2), True) - 8) + 4) / 4
         own = processor(audio.numpy(), sampling_rate=16000, return_tensors="pt").input_features[0]
-        torch.testing.assert_close(features[0], own, atol=1e-3, rtol=0)  # Mel here is what the model was trained on.
+        features = torch.stack([own, front(padded)])
         texts = processor.batch_decode(
             model.generate(features, language="en", task="transcribe"), skip_special_tokens=True
         )
@@ -81,9 +140,9 @@ def whisper(name: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["distance", "whisper"])
+    parser.add_argument("parts", nargs="*", default=["distance", "presets", "whisper"])
     parser.add_argument("--model", default="openai/whisper-tiny")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for part in options.parts:
-        {"distance": distance, "whisper": lambda: whisper(options.model)}[part]()
+        {"distance": distance, "presets": preset_distances, "whisper": lambda: whisper(options.model)}[part]()

@@ -1,6 +1,7 @@
 """The cochleagram's rows of the benchmark, and its chart."""
 
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn import functional
 from filterbank import Analysis, Cochleagram, Gammatone, GammatoneSpectrogram, Synthesis
 from filterbank.export import export_layer
 
-from . import measure
+from . import measure, speech
 from .measure import afresh, forward, forward_backward, in_chunks, table, timed
 
 
@@ -201,3 +202,27 @@ def exported() -> None:
     times = timed(calls, 1, 3)
     rows = ([name, t, times["onnxruntime, one conv1d"] / t] for name, t in times.items())
     table("Exported cochleagrams", ["", "ms", "speed"], rows)
+
+
+def exported_stream() -> None:
+    """The notebook's denoiser, a minute of audio in 2 ms chunks on one thread."""
+    import onnxruntime
+
+    from filterbank import losses
+    from filterbank.export import export_stream
+
+    from .denoiser import HOP, Denoiser, run_exported
+
+    torch.manual_seed(0)
+    model, options, x = Denoiser(), onnxruntime.SessionOptions(), speech.six_clips().flatten().repeat(5)[None]
+    options.intra_op_num_threads, rows = 1, []
+    for name, module in (("The denoiser", model), ("Its cochleagram alone", model.front)):
+        with tempfile.TemporaryDirectory() as folder:
+            export_stream(module, f"{folder}/stream.onnx", chunk_length=HOP)
+            session = onnxruntime.InferenceSession(f"{folder}/stream.onnx", options)
+        began, got = time.perf_counter(), run_exported(session, x.numpy())
+        seconds = time.perf_counter() - began
+        with torch.no_grad():
+            snr = float(losses.snr(torch.from_numpy(got).flatten(), module.step(x)[0].flatten()))
+        rows.append([name, 1e6 * seconds * HOP / x.size(1), 60 / seconds, snr])
+    table("Exported streams", ["", "µs a chunk", "times real time", "agreement with eager, dB"], rows)

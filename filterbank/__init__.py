@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from . import io, losses
+from . import io, losses, presets
 from ._released import MOVED as _MOVED
 from .algorithms.identification import identify
 from .algorithms.inversion import invert_cochleagram
@@ -46,6 +46,7 @@ __all__ = [
     "load",
     "losses",
     "matching_pursuit",
+    "presets",
 ]
 
 

@@ -28,7 +28,7 @@ def error(got, want):
 
 def uneven_bank(n_filters=5, sample_rate=8000, kind=Gammatone, **settings):
     """A bank in which no two filters share a value, so that a mix-up shows."""
-    spread = torch.linspace(0, 1, n_filters)
+    spread = torch.linspace(0, 1, n_filters, device="cpu")
     defaults = {
         "f_min": 300,
         "order": 2.3 + 3 * spread,
@@ -40,7 +40,9 @@ def uneven_bank(n_filters=5, sample_rate=8000, kind=Gammatone, **settings):
 
 
 def uneven_chirps(n_filters=5, **settings):
-    return uneven_bank(n_filters, kind=Gammachirp, **{"chirp": torch.linspace(-1.4, 1.9, n_filters)} | settings)
+    return uneven_bank(
+        n_filters, kind=Gammachirp, **{"chirp": torch.linspace(-1.4, 1.9, n_filters, device="cpu")} | settings
+    )
 
 
 def torchaudio():

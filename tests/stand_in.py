@@ -128,7 +128,7 @@ def refusals():
         lambda: x.double(),
         lambda: x.to("cpu", torch.float64),
         lambda: torch._assert_async(x.all()),
-        lambda: torch.linalg.eig(x),
+        lambda: torch.linalg.ldl_factor(x),
         lambda: torch.ones(2).to(DEVICE, non_blocking=True),
     ):
         try:

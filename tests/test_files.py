@@ -224,7 +224,7 @@ def test_banks_read_back_equal(scratch, seed, norm, carrier, own_clock):
     bank.save(scratch / "a.json")
     loaded = Gammatone.load(scratch / "a.json")
     assert torch.equal(loaded.kernels(), bank.kernels())
-    assert loaded.settings() == bank.settings()
+    assert loaded.arguments() == bank.arguments()
 
 
 def test_stored_files_of_every_released_format_still_open(tmp_path, corpus, no_report):

@@ -278,6 +278,12 @@ def test_stored_layers_and_chirps_open_and_give_their_stored_frames():
         found = fb.load(ROOT / "tests/stored" / name)
         layer = Cochleagram(found) if isinstance(found, Gammatone) else found
         assert error(layer(released.sweep()), torch.tensor(frames)) < 1e-3
-    assert len(want) == 3
+    assert len(want) == 5
+    assert [leaf.requires_grad for leaf in fb.load(ROOT / "tests/stored/layer-2.json").pcen.parameters()] == [
+        1,
+        0,
+        1,
+        1,
+    ]
     with pytest.raises(ValueError, match="holds a whole layer"):
         Gammatone.load(ROOT / "tests/stored/layer-1.json")

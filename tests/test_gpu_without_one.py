@@ -146,7 +146,7 @@ def test_the_torch_paths_on_fake_cuda_tensors(engine):
             *fft.gradients(bands, x[:, None], h, start=0, for_x=True, for_taps=True),
             *blockwise.energy(x, table, framing, Slopes(True, True)),
             blockwise.input_gradient(on_gpu(3, 24, 12), x, table, framing, Slopes()),
-            pcen.reference.normalise(bands, on_gpu(4, 24), 1e-10, carry=on_gpu(3, 24), seen=5, frames=900)[0],
+            pcen.reference.normalise(bands, on_gpu(4, 24), 1e-10, 900),
         ]
     assert {out.device.type for out in outputs} == {"cuda"}
 
@@ -164,10 +164,10 @@ def unchecked(monkeypatch):
 @pytest.mark.filterwarnings("error:.*failed their check")
 def test_the_device_check_accepts_right_kernels_whatever_the_caller_s_mode(unchecked):
     with torch.inference_mode(), torch.autocast("cpu"):
-        assert all(choice._trusted(torch.device("cpu"), op.op.load, "triton") for op in (taps, convolve, energy, pcen))
+        backends = [op.op.DISPATCH.load("triton").__name__ for op in (taps, convolve, energy, pcen)]
+        assert all(choice._trusted(torch.device("cpu"), backend) for backend in backends)
     x, h = torch.empty(8, 1, 9), torch.empty(64, 1024)
-    assert choice.choose(convolve.ENGINES, "auto", convolve.op.load, x, h, Span(0, 16000, False)) == "triton"
-    assert [convolve._suits_triton(x, h, Span(0, length, False)) for length in (16000, 64000)] == [True, False]
+    assert [convolve.op.DISPATCH.choose("auto", x, h, Span(0, n, False)) for n in (16000, 64000)] == ["triton", "cpu"]
 
 
 @pytest.mark.parametrize("fault", ["wrong", "uncompilable"])

@@ -16,7 +16,6 @@ from filterbank import Cepstrum, Cochleagram, Equalizer, Events, Gammachirp, Gam
 from filterbank.ops.energy import Slopes
 from filterbank.ops.energy import cpu as recursive
 from filterbank.ops.equalize import fft as tiles
-from filterbank.ops.stream import reference as plain
 
 
 @given(st.floats(-4, 4), st.floats(3, 7), st.floats(1500, 5000))
@@ -184,7 +183,7 @@ def test_a_cochleagram_drives_an_equalizer_in_a_stream_by_the_compiled_step(monk
         frames, states[0] = front.step(chunk, states[0])
         out, states[1] = back.step(chunk, frames, states[1])
         parts.append(out)
-        monkeypatch.setattr(plain.Gains, "step", lambda *_: pytest.fail("the plain step ran"))
+        monkeypatch.setattr("filterbank.core.streams.joined", lambda *_: pytest.fail("the plain step ran"))
     assert error(torch.cat(parts), back(x, front(x))) < 1e-4
 
 

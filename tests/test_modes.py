@@ -259,7 +259,7 @@ def test_opcheck():
         (taps.op.taps_backward, (torch.rand(1, 5, 300), table, "cpu")),
         (energy.op.energy, (audio, table, where, "cpu")),
         (energy.op.input_backward, (bands[..., :9], audio, table, where, [False] * 3, "fft")),
-        (pcen.op.pcen, (bands, values, 1e-10, bands[..., 0], 3, "cpu")),
+        (pcen.op.pcen, (bands, values, 1e-10, "cpu")),
         (pcen.op.pcen_backward, (bands, bands, values, 1e-10, False, True, "cpu")),
     ]
     for op, args in recorded + [
@@ -396,7 +396,7 @@ def test_the_other_layers_export_and_a_wrong_file_is_not_written(tmp_path, monke
     assert export_layer(kind(uneven_bank()), tmp_path / "good.onnx") < 1e-5
     with pytest.raises(FileExistsError):
         export_layer(kind(uneven_bank()), tmp_path / "good.onnx")
-    monkeypatch.setattr("filterbank.export._pt2", lambda layer, *_: lambda x: 1.01 * layer(x))
+    monkeypatch.setattr("filterbank.export.formats.write_pt2", lambda *_: lambda x: [1.01 * kind(uneven_bank())(x)])
     with pytest.raises(ValueError, match="was not written"):
         export_layer(kind(uneven_bank()), tmp_path / "bad.pt2")
     assert [path.name for path in tmp_path.iterdir()] == ["good.onnx"]

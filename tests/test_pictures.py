@@ -118,7 +118,15 @@ def test_the_manuals_examples_run_and_its_links_lead_somewhere(path, tmp_path, m
 
 def test_the_reference_names_the_whole_public_surface():
     text = (ROOT / "docs/api.md").read_text()
-    modules = filterbank, filterbank.io, filterbank.losses, filterbank.plot, filterbank.export, filterbank.training
+    modules = (
+        filterbank,
+        filterbank.io,
+        filterbank.losses,
+        filterbank.plot,
+        filterbank.export,
+        filterbank.training,
+        filterbank.presets,
+    )
     assert [name for module in modules for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
 
 

@@ -10,8 +10,8 @@ from helpers import error, results, uneven_bank, uneven_chirps
 from hypothesis import given
 from hypothesis import strategies as st
 
-from filterbank import Analysis, Cochleagram, Gammatone, HairCell, Synthesis, detached
-from filterbank.ops.stream import reference
+from filterbank import Analysis, Cochleagram, Equalizer, Gammatone, HairCell, Synthesis, detached
+from filterbank.core import streams
 
 
 @given(
@@ -38,7 +38,7 @@ def test_streaming_equals_the_whole(cuts, kind, grad):
             out, state = layer.step(x[..., low:high], state)
             assert out.size(-1) == high // getattr(layer, "hop_length", 1) - low // getattr(layer, "hop_length", 1)
             parts.append(out)
-            sizes.add(state.history.shape)
+            sizes.add(getattr(state, "energy", state).history.shape)
         return torch.cat(parts, -1)
 
     if grad:
@@ -95,8 +95,7 @@ def test_carried_states_at_any_framing_and_chunk(hop, win, chunk, compression):
 @torch.no_grad()
 @pytest.mark.parametrize("kind", [Cochleagram, Analysis, Synthesis])
 def test_short_chunks_without_gradients_take_the_compiled_step(kind, monkeypatch):
-    for plain in (reference.Frames, reference.Bands):
-        monkeypatch.setattr(plain, "step", lambda *_: pytest.fail("the history was filtered again"))
+    monkeypatch.setattr(streams, "joined", lambda *_: pytest.fail("the history was filtered again"))
     layer, x = kind(uneven_bank()), torch.randn(5, 800)
     assert error(streamed(layer, x.split(80, -1))[0], layer(x)) < 1e-5
 
@@ -167,3 +166,55 @@ def test_the_state_of_a_layer_with_other_filters_is_refused(mode):
     few, many = (Cochleagram(uneven_bank(count, kernel_size=600)) for count in (2, 5))
     with mode(), pytest.raises(ValueError, match="stream of 2 filters, and this layer has 5"):
         many.step(torch.randn(160), few.step(torch.randn(160))[1])
+
+
+def one_of_each(**settings):
+    """Each streaming layer, and a function from audio to the arguments of its step."""
+    bank = uneven_bank(**settings)
+    return [
+        (Cochleagram(bank), lambda x: [x]),
+        (Cochleagram(bank, compression="log"), lambda x: [x]),
+        (Analysis(bank), lambda x: [x]),
+        (Synthesis(bank), lambda x: [x.expand(5, -1)]),
+        (Equalizer(bank, hop_length=40, delay=20), lambda x: [x, x.abs()[::40].expand(5, -1)]),
+        (HairCell(8000, order=2), lambda x: [x[None]]),
+    ]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
+def test_a_stream_recovers_from_a_nan_and_its_state_is_tensors(mode):
+    clean = torch.randn(16000)
+    for layer, arguments in one_of_each():
+        last = []
+        for x in (clean, clean.index_fill(0, torch.tensor(400), torch.nan)):
+            state = None
+            for chunk in x.split(400):
+                with mode():
+                    out, state = layer.step(*arguments(chunk), state and state.detach())
+            last.append(out)
+        assert error(*last) < 1e-3
+        parts = [*state.energy, *(state.pcen or ())] if isinstance(layer, Cochleagram) else state
+        assert all(type(part) is torch.Tensor for part in parts)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
+def test_a_stream_carries_on_when_a_longer_kernel_is_loaded(mode):
+    x = torch.randn(3200)
+    pairs = zip(one_of_each(), one_of_each(f_min=100), strict=True)
+    for layer, arguments, new in [(*old, new) for old, (new, _) in pairs][1:5]:
+        layer.bank.reset_parameters()
+        with mode():
+            state = layer.step(*arguments(x[:1600]), None)[1]
+            assert new.bank.kernel_size > layer.bank.kernel_size
+            layer.load_state_dict(new.state_dict())
+            out = layer.step(*arguments(x[1600:]), state)[0]
+            assert error(out, new(*arguments(x))[..., -out.size(-1) :]) < 1e-3
+
+
+def test_gains_broadcast_over_channels():
+    layer, x, gains = Equalizer(uneven_bank(), hop_length=10, delay=9), torch.randn(3, 2, 50), torch.rand(1, 1, 5, 5)
+    want = layer(x, gains.repeat(3, 2, 1, 1))
+    for got in (layer(x, gains), layer(x, gains[0, 0]), layer.step(x, gains)[0], detached(layer).step(x, gains)[0]):
+        assert error(got, want) < 1e-6
+    with pytest.raises(ValueError, match=r"gains must have shape \[3, 2, 5, 5\]"):
+        layer(x, gains.repeat(2, 1, 1, 1))

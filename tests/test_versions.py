@@ -135,3 +135,7 @@ def test_the_tests_are_collected_without_posix_signals(monkeypatch):
             names = {"__name__": "collected", "__file__": str(path)}
             exec(compile(text, path, "exec"), names)
             assert any(name.startswith("test_") for name in names)
+
+
+def test_requests_does_not_warn_of_chardet():
+    assert python("-W", "error", "-c", "import chardet, requests; print(requests.__name__)") == "requests\n"

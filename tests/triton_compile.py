@@ -32,7 +32,7 @@ def recorded_launches():
         taps.log_norm(table, 300, "energy" if flag else "peak")
         taps.gradients(taps.taps(table, 300, flag, torch.float32), table)
         frames.energy(x[:, 0], table, Framing(300, 160, 400, 160, 10, []), Slopes(flag, flag))
-        pcen.normalise(bands, table[:4].float(), 1e-10, bands[..., 0] if flag else None, 7)
+    pcen.normalise(bands, table[:4].float(), 1e-10)
     frames.input_gradient(bands[..., :10], x[:, 0], table, Framing(300, 160, 400, 160, 10, []), Slopes())
     pcen.gradients(bands, bands, table[:4].float(), 1e-10, for_energy=True, for_values=True)
     return calls

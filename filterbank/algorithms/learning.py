@@ -214,7 +214,7 @@ def _assign(bank: Gammatone, shape: dict[str, Tensor], centroid_phase: Tensor) -
     old, nyquist = _values(bank), bank.sample_rate / 2
     order = shape["order"] if "order" in bank.trainable else old["order"]
     longest = min(max(_LONGEST_SECONDS * bank.sample_rate, _LONGEST_SAMPLES[0]), _LONGEST_SAMPLES[1])
-    longest = min(longest, bank.kernel_size) if bank.sized_by_hand else longest
+    longest = min(longest, bank.kernel_size) if bank.length.policy != "automatic" else longest
     narrowest = (order + 3 * order.sqrt()) * bank.sample_rate / (2 * math.pi * longest)
     shape = shape | {
         "center_freq": shape["center_freq"].clamp(1e-4 * nyquist, 0.9999 * nyquist),

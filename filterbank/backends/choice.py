@@ -3,39 +3,81 @@
 import importlib.util
 import os
 import shutil
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, Generic, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from ..core import checks
+from ..core import private_torch
 from . import notices
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 _CAN_BUILD = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))  # Triton compiles its launcher.
-_verdicts: dict[tuple[torch.device, Any, str], bool] = {}
+_REFERENCES = ("masked", "grouped", "reference")
+_verdicts: dict[tuple[torch.device, str], bool] = {}
+Backend = TypeVar("Backend")
 
 
-class Engine(NamedTuple):
-    """What a value of ``engine=`` means to one operation.
+class Dispatcher(Generic[Backend]):
+    """Picks among one operation's back ends, which are modules in its folder.
 
-    Attributes:
-        backends: Modules in the operation's folder, tried in this order. The reference takes what none supports.
-        helpers: The engine for the small operations around this one, which are the taps and PCEN.
+    Args:
+        module: The name of any module in that folder.
+        engines: For each value of ``engine=``, the back ends to try in order. One that is not listed means "auto", and
+            "masked", "grouped" and "reference" mean none.
     """
 
-    backends: tuple[str, ...]
-    helpers: str = "auto"
+    def __init__(self, module: str, engines: Mapping[str, tuple[str, ...]]) -> None:
+        self.package, self.engines = ".".join(module.split(".")[:3]), engines
+
+    def choose(self, engine: str, x: Tensor, *call: Any) -> str:
+        """As :meth:`supporting`; but "transformed" under ``torch.func``, which has no rules for custom operations."""
+        name = self.supporting(engine, x, *call)
+        return "transformed" if name != "reference" and private_torch.transformed() else name
+
+    def supporting(self, engine: str, x: Tensor, *call: Any) -> str:
+        """The first of the engine's back ends whose ``supports(x, *call)`` is true, or else "reference".
+
+        One whose name starts with "cpu" or "triton" is not even imported where it could not run. Unless Triton is asked
+        for by name, its back end must also find that it ``pays``, if it has that function, and pass its own ``check``.
+        """
+        for name in () if engine in _REFERENCES else self.engines.get(engine, self.engines["auto"]):
+            on_trial = name.startswith("triton") and engine != "triton"
+            if name.startswith("triton") and not on_trial and not x.is_cuda and not INTERPRETED:
+                raise ValueError(
+                    f'engine="triton" runs on CUDA, but the bank is on {x.device}; move it, or use engine="auto"'
+                )
+            if (name.startswith("cpu") and not x.is_cpu) or (on_trial and not _can_try(x.device)):
+                continue
+            backend: Any = self.load(name)
+            if not backend.supports(x, *call) or (on_trial and hasattr(backend, "pays") and not backend.pays(x, *call)):
+                continue
+            if not on_trial or _now(_trusted, x.device, backend.__name__):
+                return name
+        return "reference"
+
+    def load(self, name: str) -> Backend:
+        """A back end's module, imported on first use."""
+        _now(_imported, f"{self.package}.{name}")
+        return cast(Backend, sys.modules[f"{self.package}.{name}"])
 
 
-def find(engines: Mapping[str, Engine], engine: str) -> Engine:
-    """The entry for ``engine``, which must exist."""
-    checks.choice("engine", engine, list(engines))
-    return engines[engine]
+def _now(question: Callable[..., bool], *arguments: Any) -> bool:
+    """Ask something that ``torch.compile`` can't trace."""
+    if torch.compiler.is_dynamo_compiling():
+        from .compiling import constant
+
+        return constant(question, *arguments)
+    return question(*arguments)
+
+
+def _imported(module: str) -> bool:
+    return importlib.import_module(module) is not None
 
 
 def check_installed(engine: str) -> None:
@@ -43,34 +85,6 @@ def check_installed(engine: str) -> None:
         raise ImportError(
             'engine="triton" needs the triton package, which is missing; install it, or use engine="auto"'
         )
-
-
-def choose(engines: Mapping[str, Engine], engine: str, load: Callable[[str], Any], x: Tensor, *call: Any) -> str:
-    """The first of the engine's back ends whose ``supports(x, *call)`` is true, or else "reference".
-
-    One whose name starts with "cpu" or "triton" is not even imported where it could not run. Unless Triton is asked
-    for by name, its back end must first pass its own ``check(device)``.
-    """
-    for name in find(engines, engine).backends:
-        if (name.startswith("cpu") and not x.is_cpu) or (
-            name.startswith("triton") and not _triton_runs(engine, x, load, name)
-        ):
-            continue
-        if load(name).supports(x, *call):
-            return name
-    return "reference"
-
-
-def _triton_runs(engine: str, x: Tensor, load: Callable[[str], Any], name: str) -> bool:
-    if engine != "triton":
-        if torch.compiler.is_dynamo_compiling():
-            from .compiling import constant
-
-            return constant(_trusted, x.device, load, name)
-        return _trusted(x.device, load, name)
-    if not x.is_cuda and not INTERPRETED:
-        raise ValueError(f'engine="triton" runs on CUDA, but the bank is on {x.device}; move it, or use engine="auto"')
-    return True
 
 
 def _can_try(device: torch.device) -> bool:
@@ -81,21 +95,19 @@ def _capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
-def _trusted(device: torch.device, load: Callable[[str], Any], name: str) -> bool:
+def _trusted(device: torch.device, module: str) -> bool:
     """Do this back end's kernels compile for the device, and agree there with the reference? It is found out once."""
-    if not _can_try(device):
-        return False
-    if (key := (device, load, name)) not in _verdicts:
+    if (key := (device, module)) not in _verdicts:
         if _capturing(device):
             return False  # The check would break the capture, so it waits for an ordinary call.
         notices.compiling("GPU")
         # A new thread has none of this one's modes, such as autocast, inference, fake tensors or a compiler's.
         with ThreadPoolExecutor(1) as thread:
-            fault = thread.submit(lambda: load(name).check(device)).exception()
+            fault = thread.submit(sys.modules[module].check, device).exception()
         _verdicts[key] = fault is None
         if fault is not None:
             reason = f"{type(fault).__name__}: {' '.join(str(fault).split()):.200}"
-            operation = load.__module__.split(".")[2]
+            operation = module.split(".")[2]
             warnings.warn(
                 f"the Triton kernels for {operation} failed their check on {device} ({reason}), "
                 "so slower code runs in their place",

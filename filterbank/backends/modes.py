@@ -1,13 +1,11 @@
 """What PyTorch is doing with this call, and what that means for an operation with its own backward."""
 
 import contextlib
-import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
 
 from ..core import private_torch
 
@@ -30,29 +28,14 @@ def wants_grad(*tensors: Tensor) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
-_memory: dict[tuple[int, ...], list[Any]] = {}  # by the leaves' size and addresses
-
-
-def snapshot(*leaves: Any, detached: bool = False) -> tuple[bytes, torch.dtype] | None:
-    """The leaves' values as a key, if results from them may be reused: in an eager call on the CPU, with no gradient.
-
-    A stream asks at every chunk, so the bytes are read straight from memory.
-    """
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or private_torch.intercepted() or transformed():
-        return None
-    first = leaves[0]
-    if set(map(type, leaves)) != {Parameter} or not first.is_cpu:
-        return None
-    if torch.is_grad_enabled() and not detached and any(leaf.requires_grad for leaf in leaves):
-        return None
-    where = first.nbytes, *map(Tensor.data_ptr, leaves)
-    if (views := _memory.get(where)) is None:
-        if not all(leaf.is_cpu and leaf.is_contiguous() and leaf.nbytes == first.nbytes for leaf in leaves):
-            return None
-        if len(_memory) >= 64:
-            _memory.clear()
-        views = _memory[where] = [(ctypes.c_char * first.nbytes).from_address(address) for address in where[1:]]
-    return b"".join(views), first.dtype
+def eager() -> bool:
+    """Is nothing recording or transforming this call, so that it may look at values and reuse earlier results?"""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or private_torch.intercepted()
+        or private_torch.transformed()
+    )
 
 
 def full_precision(x: Tensor) -> contextlib.AbstractContextManager[object]:

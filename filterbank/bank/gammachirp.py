@@ -26,8 +26,7 @@ class Gammachirp(Gammatone):
     quantities: ClassVar[dict[str, Quantity]] = {quantity.name: quantity for quantity in GAMMACHIRP}
     __jit_unused_properties__ = [*Gammatone.__jit_unused_properties__, "chirp", "peak_freq"]  # noqa: RUF012
     raw_chirp: nn.Parameter
-    fixed_ends: list[int]  # TorchScript reads only the last class's annotations.
-    _maps: list[Leaf]
+    _maps: list[Leaf]  # TorchScript reads only the last class's annotations.
 
     def __init__(
         self,

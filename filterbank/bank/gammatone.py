@@ -7,22 +7,21 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from ..backends import modes
 from ..backends.precision import widest
 from ..core import checks, documents, gammatone, limits, scales
 from ..core.files import PathLike
 from ..core.filters import Filters, Recipe, mapped
 from ..ops import taps
-from . import file, layout, views
+from . import file, layout, length, views
 from .quantities import GAMMATONE, MIN_BANDWIDTH, QUANTITIES, Leaf, Quantity, Values, from_leaf, to_leaf
-from .state import KeepsSettings, drifted
+from .state import Persistent, drifted
 
 NORMS = ("peak", "energy", "none", "analytic")  # State dicts hold the index.
 # Each subclass with a file format adds itself. __subclasses__() would also list the proxies that torch.export makes.
 KINDS: list[type["Gammatone"]] = []
 
 
-class Gammatone(KeepsSettings):
+class Gammatone(Persistent):
     """A bank of gammatone filters whose five quantities can all be trained.
 
     ``h[n] = gain / Z * t^(order - 1) * exp(-2 pi bandwidth t) * cos(2 pi center_freq t + phase)``, with
@@ -60,9 +59,7 @@ class Gammatone(KeepsSettings):
     raw_order: nn.Parameter
     raw_gain: nn.Parameter
     raw_phase: nn.Parameter
-    fixed_ends: list[int]
     _maps: list[Leaf]
-    _size: list[int]
 
     def __init__(
         self,
@@ -91,7 +88,6 @@ class Gammatone(KeepsSettings):
         self.samples_per_period = (
             None if samples_per_period is None else checks.number("samples_per_period", samples_per_period, 2)
         )
-        self.fixed_ends = []
         self.is_detached = False  # True in a view made by `detached`.
         self._maps = [quantity.leaf(self.sample_rate) for quantity in self.quantities.values()]
 
@@ -112,17 +108,9 @@ class Gammatone(KeepsSettings):
             **vars(self).pop("_own", {}),  # A subclass leaves the values of its own quantities there.
         }
         for leaf in self._maps:
-            raw = to_leaf(self._checked(leaf.name, given[leaf.name]), leaf)
-            raw = raw.to(torch.get_default_device(), torch.get_default_dtype(), copy=True)
-            self.register_parameter(f"raw_{leaf.name}", nn.Parameter(raw))
-
-        self.sized_by_hand = kernel_size is not None
-        if kernel_size is None:
-            kernel_size = layout.automatic_size(orders, 2 * math.pi * widths * self.period(centres))
-        self._size = [layout.checked_size(kernel_size, self.n_filters)]  # in a list, which detached views share
-        # A kernel that cuts its filters short from the start is taken to be meant so.
-        self.fits_kernel = not gammatone.outgrown(orders, 2 * math.pi * widths * self.period(centres), self.kernel_size)
-        self.register_settings()
+            self.add_leaf(f"raw_{leaf.name}", to_leaf(self._checked(leaf.name, given[leaf.name]), leaf))
+        self.length = length.chosen(kernel_size, orders, 2 * math.pi * widths * self.period(centres))
+        self.add_buffers()
 
         if isinstance(trainable, bool):
             trainable = list(self.quantities) if trainable else ()
@@ -170,11 +158,11 @@ class Gammatone(KeepsSettings):
     @property
     def kernel_size(self) -> int:
         """Taps per filter."""
-        return self._size[0]
+        return self.length.size
 
     @kernel_size.setter
     def kernel_size(self, size: int) -> None:
-        self._size[0] = size
+        self.length.size = size
 
     @property
     def center_freq(self) -> Tensor:
@@ -254,7 +242,8 @@ class Gammatone(KeepsSettings):
 
     def save(self, path: PathLike) -> None:
         """Write the bank as versioned JSON in physical units, atomically."""
-        file.write_settings(self.settings(), path)
+        self.check_rebuildable(Gammatone)
+        file.write_settings(self.arguments(), path)
 
     @staticmethod
     def load(path: PathLike) -> "Gammatone":
@@ -275,23 +264,23 @@ class Gammatone(KeepsSettings):
     def from_document(fields: Any, path: PathLike) -> "Gammatone":
         settings = file.settings_in(fields, path)
         try:
-            return Gammatone.from_settings(settings)
+            return Gammatone.from_arguments(settings)
         except (ValueError, TypeError, OverflowError) as error:
             raise ValueError(f"{path}: {error}") from None
 
     @staticmethod
-    def from_settings(settings: dict[str, Any]) -> "Gammatone":
-        """The bank of whichever kind has the quantities that :meth:`settings` lists."""
+    def from_arguments(settings: dict[str, Any]) -> "Gammatone":
+        """The bank of whichever kind has the quantities that :meth:`arguments` lists."""
         return next((kind for kind in KINDS if set(kind.quantities) <= set(settings)), Gammatone)(**settings)
 
-    def settings(self, free_kernel: bool = False) -> dict[str, Any]:
+    def arguments(self, free_kernel: bool = False) -> dict[str, Any]:
         """Plain keyword arguments that build this bank as it is now.
 
         With ``free_kernel`` the length is left automatic, to follow a fit, unless it cuts the filters short.
         """
         return {
             "sample_rate": self.sample_rate,
-            "kernel_size": None if free_kernel and self.fits_kernel else self.kernel_size,
+            "kernel_size": None if free_kernel and self.length.policy != "cut" else self.kernel_size,
             "carrier": self.carrier,
             "norm": self.norm,
             "samples_per_period": self.samples_per_period,
@@ -340,21 +329,12 @@ class Gammatone(KeepsSettings):
             omega, phase = values["center_freq"] * radians, values["phase"]
         else:  # Multiplying by zero keeps both leaves in the graph, which DDP requires of every trainable parameter.
             omega, phase = values["center_freq"] * 0.0, values["phase"] * 0.0
-        ends = self.fixed_ends if len(self.fixed_ends) > 0 else [self.kernel_size] * self.n_filters
+        ends = self.length.ends if len(self.length.ends) > 0 else [self.kernel_size] * self.n_filters
         return Recipe(Filters(amplitude, order, decay, omega, phase, None), self.kernel_size, self.norm, ends)
-
-    def snapshot(self, other: Any = None) -> tuple[Any, ...] | None:
-        """A key that is equal for as long as the recipe and a PCEN are, or ``None`` where nothing may be reused."""
-        leaves, detached = self.leaves(), self.is_detached
-        if other is not None:
-            leaves, detached = leaves + other.leaves(), detached and other.is_detached
-        values = modes.snapshot(*leaves, detached=detached)
-        form = self.kernel_size, self.sample_rate, self.norm, self.carrier, self.samples_per_period
-        return None if values is None else (values, type(self), form)
 
     def fix(self) -> None:
         """Promise that the filters will not change again, so that a recorded graph can leave out their ended tails."""
-        self.fixed_ends = gammatone.ends(self.recipe().filters, self.kernel_size)
+        self.length.ends = gammatone.ends(self.recipe().filters, self.kernel_size)
 
     @torch.no_grad()
     def assign(self, values: dict[str, Tensor]) -> None:
@@ -366,15 +346,8 @@ class Gammatone(KeepsSettings):
     @torch.no_grad()
     def follow(self, shrink: bool = True) -> None:
         """Give an automatic kernel the length that the filters now need, unless it is only a little longer."""
-        if self.sized_by_hand:
-            return
-        filters, count = self.recipe().filters, self.n_filters
-        size = layout.automatic_size(filters.order.cpu(), filters.decay.cpu())
-        most = min(
-            limits.TAPS, limits.BANK_TAPS // count, max(limits.PURSUIT_TABLE // (2 * count**2), self.kernel_size)
-        )
-        if size > self.kernel_size or (shrink and size <= 0.75 * self.kernel_size):
-            self.kernel_size = min(size, most)
+        filters = self.recipe().filters
+        length.follow(self.length, filters.order.cpu(), filters.decay.cpu(), shrink)
 
     def stored(self) -> dict[str, Any]:
         clock = round(1000 * min(self.samples_per_period or 0, 1e12))
@@ -383,6 +356,11 @@ class Gammatone(KeepsSettings):
 
     def restore(self, stored: dict[str, Any]) -> None:
         rate, own = stored.get("stored_sample_rate", self.sample_rate), self.stored()["stored_form"]
+        if not 0 < rate <= limits.SAMPLE_RATE:
+            raise ValueError(
+                "the bank was given uninitialised memory, as when a checkpoint lacks a bank that several layers share; "
+                "add those layers after loading, or call reset_parameters() on them before saving"
+            )
         if not drifted(rate, self.sample_rate, 0.002):
             raise ValueError(
                 f"the state dict was saved at {rate} Hz, but this bank runs at {self.sample_rate} Hz; "
@@ -395,20 +373,23 @@ class Gammatone(KeepsSettings):
                 f"samples_per_period={clock / 1000 or None}; build this one with the same three"
             )
         # An automatic size was for starting values that are now being replaced.
-        if not self.sized_by_hand and not (size % 32 and drifted(size, self.kernel_size, 0.01)):
-            self.kernel_size = layout.checked_size(size, self.n_filters)
+        if self.length.policy == "automatic" and not (size % 32 and drifted(size, self.kernel_size, 0.01)):
+            self.kernel_size = length.checked(size, self.n_filters)
 
     def _repr_html_(self) -> str | None:
         """A picture and a table, for Jupyter."""
         return None if self.device.type == "meta" else views.html(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_detached" in state:  # Pickled by the first release.
+            state |= {"is_detached": state.pop("_detached"), "sized_by_hand": state.pop("_sized_by_hand")}
+            state["_maps"] = [quantity.leaf(state["sample_rate"]) for quantity in self.quantities.values()]
+            state["_size"] = [state.pop("kernel_size")]
+        if "_size" in state:  # Or by the second. Views share that list, so it is left holding what they now share.
+            shared, given, fits = state.pop("_size"), state.pop("sized_by_hand"), state.pop("fits_kernel", False)
+            shared.append(length.KernelLength(shared[0], ("given" if fits else "cut") if given else "automatic", []))
+            state["length"] = shared[1]
         super().__setstate__(state)
-        if "_detached" in state:  # Pickled by version 1.
-            self.is_detached, self.sized_by_hand = vars(self).pop("_detached"), vars(self).pop("_sized_by_hand")
-            self.fits_kernel, self.fixed_ends = not self.sized_by_hand, []
-            self._maps = [quantity.leaf(self.sample_rate) for quantity in self.quantities.values()]
-            self._size = [vars(self).pop("kernel_size")]
 
     def _checked(self, name: str, given: Values) -> Tensor:
         return self.quantities[name].checked(given, self.n_filters, self.sample_rate)

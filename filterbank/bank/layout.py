@@ -1,12 +1,8 @@
-"""Where a new bank's filters lie, and how many taps they get."""
-
-import math
+"""Where a new bank's filters lie."""
 
 from torch import Tensor
 
-from ..core import checks, gammatone, limits, scales
-
-TAIL_SHARE = 1e-6
+from ..core import checks, limits, scales
 
 
 def spaced(n_filters: int, f_min: float, f_max: float | None, nyquist: float) -> Tensor:
@@ -32,18 +28,6 @@ def tiling(n_filters: int, scale: str, f_min: float, f_max: float | None, nyquis
         raise ValueError('scale="log" needs an f_min above 0')
     points = scales.space(scale, low, high, _count(n_filters) + 2)
     return points[1:-1], (points[2:] - points[:-2]) / 2
-
-
-def automatic_size(order: Tensor, decay: Tensor) -> int:
-    """Twice the length that the longest filter needs, so that it has room to grow."""
-    return 32 * math.ceil((2 * float(gammatone.needed_length(order, decay, TAIL_SHARE).max()) + 2) / 32)
-
-
-def checked_size(kernel_size: int, n_filters: int) -> int:
-    size, cure = checks.whole("kernel_size", kernel_size), "use fewer or wider filters, or a smaller kernel_size"
-    limits.enforce("kernel_size", size, limits.TAPS, cure)
-    limits.enforce("n_filters x kernel_size", n_filters * size, limits.BANK_TAPS, cure)
-    return size
 
 
 def _count(n_filters: int) -> int:

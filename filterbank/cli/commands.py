@@ -85,7 +85,7 @@ def plot(options: Namespace) -> str:
 
 
 def export(options: Namespace) -> str:
-    from ..export import export_layer, export_model
+    from ..export import export_layer, export_model, export_stream
 
     found, framing, write = _opened(options.file), _pick(options, *_FRAMING), export_layer
     if isinstance(found, Gammatone):
@@ -101,7 +101,16 @@ def export(options: Namespace) -> str:
         raise ValueError(f"{options.file} already sets --{next(iter(framing), 'layer')}; leave it out")
     elif hasattr(found, "front_end"):
         write = export_model  # type: ignore[assignment]
-    error = write(found, options.out, overwrite=options.overwrite)
     rate = f" It takes {found.bank.sample_rate} Hz." if hasattr(found, "bank") else ""
+    if options.chunk_length is not None:
+        if not hasattr(found, "step"):
+            raise ValueError(
+                f"{options.file} holds a {type(found).__name__}, which can't stream; leave out --chunk_length"
+            )
+        error = export_stream(found, options.out, chunk_length=options.chunk_length, overwrite=options.overwrite)
+        return (
+            f"Wrote {options.out}, whose stream is within {error:.1e} of the original.{rate} Start each state as zeros."
+        )
+    error = write(found, options.out, overwrite=options.overwrite)
     names = f" Its {len(found.classes)} class names are stored in it." if write is not export_layer else ""
     return f"Wrote {options.out}, which is within {error:.1e} of the original at other sizes.{rate}{names}"

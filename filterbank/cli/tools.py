@@ -69,6 +69,8 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
         "--layer", choices=["cochleagram", "analysis", "synthesis"], help="for a bank (default cochleagram)"
     )
 
+    export.add_argument("--chunk_length", type=int, help="write one step of a stream, for chunks of this many samples")
+
     for each in (features, encode, render):
         fallback = ", or else 16000" if each is render else ""
         each.add_argument("--sample_rate", type=int, help=f"in Hz, without --bank (default: the file's own{fallback})")

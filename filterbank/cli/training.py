@@ -216,7 +216,11 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _build(config: Any, first: Any) -> Any:
-    return instantiate_class(first, config if isinstance(config, dict) else config.as_dict())
+    config = config if isinstance(config, dict) else config.as_dict()
+    try:
+        return instantiate_class(first, config)
+    except ValueError as error:  # torch's messages do not say whose setting it is.
+        raise ValueError(f"{config['class_path'].rpartition('.')[2]}: {error}") from None
 
 
 def run(args: list[str]) -> int:

@@ -7,14 +7,13 @@ from torch import Tensor
 
 from ..bank import Gammatone
 from ..core import checks
-from ..ops import convolve, stream, taps
+from ..ops import convolve, taps
 from ..ops.convolve import Span
-from . import streaming
-from .base import BankLayer, as_rows, from_rows
-from .streaming import StreamState
+from .base import as_rows, from_rows
+from .streaming import StreamLayer, accepted
 
 
-class Analysis(BankLayer):
+class Analysis(StreamLayer):
     """Filter ``(..., T)`` audio into ``(..., C, T)`` sub-bands: ``y[c, t] = sum_k h[c, k] x[t - k]``.
 
     Args:
@@ -42,21 +41,18 @@ class Analysis(BankLayer):
         out = convolve.convolve(rows, self._taps(rows.dtype), Span(0, x.size(-1) + tail, False), self.engine)
         return from_rows(out if self.analytic else out.to(self._result_dtype(x)), x, 1)
 
-    def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
+    def step(self, chunk: Tensor, state: convolve.State | None = None) -> tuple[Tensor, convolve.State]:
         """Filter the next ``(..., n)`` samples of a stream. For the tails of ``"full"``, end with ``K - 1`` zeros."""
         checks.signal("chunk", chunk)
-        working = self._working(chunk)
-
-        def build() -> stream.Bands:
-            return stream.Bands(self._taps(working.dtype), summed=False, engine=self.engine)
-
-        key = self.bank.snapshot(), self.engine, working.dtype, self.analytic
-        out, state = streaming.step(working, state, self.bank.kernel_size - 1, key, build)
+        working, stream = self._stream(chunk, self.analytic)
+        out, state = stream.step(working, accepted(state, convolve.State, lambda old: convolve.State(old.past)))
         return out if self.analytic or working is chunk else out.to(self._result_dtype(chunk)), state
 
     def arguments(self) -> dict[str, Any]:
         return {"mode": self.mode, "analytic": self.analytic, "engine": self.engine}
 
+    def _new_stream(self, dtype: torch.dtype, reused: bool) -> convolve.Stream:
+        return convolve.Stream(self._taps(dtype), False, self.engine, reused)
+
     def _taps(self, dtype: torch.dtype) -> Tensor:
-        helpers = convolve.helpers(self.engine)
-        return taps.taps(self._recipe(helpers), dtype, self.analytic, helpers)
+        return taps.taps(self._recipe(), dtype, self.analytic, self.engine)

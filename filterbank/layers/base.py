@@ -1,29 +1,27 @@
 """What the filtering layers share: a bank, an engine and the rule for dtypes."""
 
-import warnings
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..backends import choice, modes
-from ..bank import Gammatone, check_bank
-from ..core import gammatone, limits
+from ..backends import cache, choice, modes
+from ..bank import Gammachirp, Gammatone, check_bank, length
+from ..core import checks, limits
 from ..core.filters import Recipe, mapped
+from ..core.private_torch import own_parameters
 from ..ops import taps
 from .file import Saveable
-
-_RECIPES: dict[Any, Recipe] = {}  # Kept apart from the modules, so that no copy or pickle of one carries them.
 
 
 class BankLayer(Saveable):
     """A layer that applies a bank. Results have the promoted dtype of input and bank, computed in float32 or better."""
 
-    def __init__(self, bank: Gammatone, engine: str, engines: Mapping[str, choice.Engine]) -> None:
+    def __init__(self, bank: Gammatone, engine: str, engines: Collection[str]) -> None:
         super().__init__()
         self.bank = check_bank(bank)
-        choice.find(engines, engine)
+        checks.choice("engine", engine, list(engines))
         choice.check_installed(engine)
         self.engine = engine
         size = bank.n_filters if engine == "masked" else 0
@@ -37,41 +35,38 @@ class BankLayer(Saveable):
     def arguments(self) -> dict[str, Any]:
         return {"engine": self.engine}
 
-    def _recipe(self, helpers: str) -> Recipe:
+    def _recipe(self) -> Recipe:
         """The bank's recipe. While it stays the same and wants no gradient, it is made and normalised only once."""
         if not torch.jit.is_scripting():
-            return self._eager_recipe(helpers)
+            return self._eager_recipe()
         return self.bank.recipe()
 
     @torch.jit.unused
-    def _eager_recipe(self, helpers: str) -> Recipe:
-        key = None if helpers == "reference" else self.bank.snapshot()
-        if key is None:
-            self._watch(recipe := self.bank.recipe())
-            return recipe
-        if (known := _RECIPES.get((key, helpers))) is not None:
-            return known
-        with torch.inference_mode(False), torch.no_grad():  # It may later be saved for the input's gradient.
-            self._watch(recipe := self.bank.recipe())
-            recipe = taps.normalised(recipe._replace(filters=mapped(recipe.filters, torch.clone)), helpers)
-        if len(_RECIPES) >= 16:
-            _RECIPES.clear()
-        _RECIPES[key, helpers] = recipe
-        return recipe
+    def _eager_recipe(self) -> Recipe:
+        key = None if self.engine in ("masked", "grouped") else self._key(())
 
-    @torch.jit.unused
-    def _watch(self, recipe: Recipe) -> None:
-        """Warn once if the filters have outgrown their kernel. Only in eager calls on a CPU, where looking is cheap."""
-        order, decay = recipe.filters.order, recipe.filters.decay
-        if torch.compiler.is_compiling() or modes.portable() or modes.transformed() or not order.is_cpu:
-            return
-        if self.bank.fits_kernel and gammatone.outgrown(order.detach(), decay.detach(), recipe.size):
-            self.bank.fits_kernel = False
-            warnings.warn(
-                f"the filters have outgrown their kernel of {recipe.size} taps, which now cuts the longest short and "
-                "makes a cochleagram several times slower; build the bank with a larger kernel_size",
-                stacklevel=2,
-            )
+        def make() -> Recipe:
+            recipe = self.bank.recipe()
+            if recipe.filters.order.is_cpu and modes.eager():  # Elsewhere, looking is dear or impossible.
+                length.watch(self.bank.length, recipe.filters.order.detach(), recipe.filters.decay.detach())
+            if key is None:
+                return recipe
+            return taps.normalised(recipe._replace(filters=mapped(recipe.filters, torch.clone)), self.engine)
+
+        return cache.kept(self.bank, f"recipe for {self.engine}", key, make)
+
+    def _key(self, settings: tuple[Any, ...], also: Any = None) -> cache.Key | None:
+        """For a result that depends on the bank, the engine, these settings, and the leaves of the module ``also``."""
+        bank = self.bank
+        if type(bank) not in (Gammatone, Gammachirp):  # A subclass's taps may depend on anything.
+            return None
+        leaves, detached = own_parameters(bank), bank.is_detached
+        if also is not None:
+            if type(also).__name__ != "PCEN":
+                return None
+            leaves, detached = leaves + own_parameters(also), detached and also.is_detached
+        form = bank.length.size, bank.sample_rate, bank.norm, bank.carrier, bank.samples_per_period
+        return cache.key(leaves, detached, (self.engine, *form, *settings))
 
     def _result_dtype(self, x: Tensor) -> torch.dtype:
         return torch.promote_types(x.dtype, self.bank.dtype)

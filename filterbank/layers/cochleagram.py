@@ -1,25 +1,35 @@
 """Audio to frames of energy."""
 
 import warnings
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from ..backends import modes
 from ..bank import Gammatone
-from ..core import checks, limits
-from ..ops import energy, pcen, stream
+from ..core import checks, limits, streams
+from ..ops import energy, pcen
+from ..ops.energy.stream import state_after
 from . import compression as compress
-from . import streaming
 from .base import as_rows, from_rows
 from .framed import FrameLayer
-from .streaming import StreamState
+from .streaming import StreamLayer, StreamState, accepted
 
 Lengths = TypeVar("Lengths", int, Tensor)
 
 
-class Cochleagram(FrameLayer):
+class State(NamedTuple):
+    """The states of a cochleagram's two stages. The second is ``None`` without PCEN."""
+
+    energy: Any
+    pcen: Any
+
+    def detach(self) -> "State":
+        return streams.detach(self)
+
+
+class Cochleagram(FrameLayer, StreamLayer):
     """``(..., T)`` audio to ``(..., C, ceil(T / hop))`` causal frames, trainable in every quantity of the bank.
 
     ``E[m] = sum_j w[j] |y[(m + 1) hop - win + j]|^2``, where ``y`` is the analytic output of a filter and ``w`` is a
@@ -72,7 +82,7 @@ class Cochleagram(FrameLayer):
         self.pcen = None
         if compression == "pcen":
             self.pcen = compress.PCEN(bank.n_filters, smoothing=smoothing).to(bank.device, bank.dtype)
-            self.pcen.engine = energy.helpers(engine)
+            self.pcen.engine = engine
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         """With integer ``lengths`` of shape ``(...)``, each item gives the frames it would alone, and then silence."""
@@ -90,31 +100,19 @@ class Cochleagram(FrameLayer):
         out = self._compress(frames) if self.pcen is None else self.pcen(frames)
         return from_rows(out.to(self._result_dtype(x)), x, 1)
 
-    def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
+    def step(self, chunk: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """The frames that end within the next ``(..., n)`` samples. Zeros after the signal bring out the last ones."""
-        bank, compressor, hop, win = self.bank, self.pcen, self.hop_length, self.win_length
-        values, working = bank.snapshot(compressor), chunk
-        if not streaming.is_plain(chunk, values):
-            checks.signal("chunk", chunk)
-            working = self._working(chunk)
-
-        def build() -> stream.Frames:
-            after = None
-            if compressor is not None:
-                # Another layer's state always comes this way, and the kernels do not check their indices.
-                if state is not None and state.smoothed is not None and state.smoothed.shape[-1] != bank.n_filters:
-                    raise ValueError(
-                        f"the state is from a stream of {state.smoothed.shape[-1]} filters, and this layer has "
-                        f"{bank.n_filters}; keep one state per layer and stream"
-                    )
-                after = stream.Compressor(compressor.values(working.dtype), compressor.eps, compressor.engine)
-            recipe = self._recipe(energy.helpers(self.engine))
-            return stream.Frames(recipe, self.framing(0), compressor=after, engine=self.engine)
-
-        key = values, self.engine, working.dtype, hop, win, compressor and compressor.eps, self.center, *self.advances
-        out, state = streaming.step(working, state, bank.kernel_size + win + max(self.advances or [0]), key, build)
-        out = self._compress(out) if compressor is None else out
-        return out if working is chunk else out.to(self._result_dtype(chunk)), state
+        checks.signal("chunk", chunk)
+        compressor = self.pcen
+        settings = self.hop_length, self.win_length, self.center, compressor and compressor.eps, *self.advances
+        working, (first, second) = self._stream(chunk, *settings, also=compressor)
+        heard, smoothed = accepted(state, State, self._upgraded) or (None, None)
+        frames, after = first.step(working, heard)
+        if second is None:
+            out = self._compress(frames)
+        else:
+            out, smoothed = second.step(frames, smoothed, first.counted(heard, frames))
+        return out if working is chunk else out.to(self._result_dtype(chunk)), State(after, smoothed)
 
     def n_frames(self, lengths: Lengths) -> Lengths:
         """How many frames audio of this many samples gives: for an int, or for each of a tensor of them."""
@@ -138,16 +136,25 @@ class Cochleagram(FrameLayer):
         sizes = {"hop_length": self.hop_length, "win_length": self.win_length, "compression": self.compression}
         return sizes | {"engine": self.engine, "center": self.center, "align": bool(self.advances)}
 
-    def learned(self) -> dict[str, Any]:
-        if self.pcen is None:
-            return super().learned()
-        return super().learned() | self.pcen.learned() | {"eps": self.pcen.eps}
+    def fix_stream(self) -> None:
+        from ..ops.energy.fixed import FixedStream
 
-    def relearn(self, learned: dict[str, Any]) -> None:
-        super().relearn(learned)
-        if self.pcen is not None:
-            self.pcen.relearn(learned)
-            self.pcen.eps = checks.number("eps", learned["eps"], 1e-30)
+        super().fix_stream()
+        self.fixed_stream = FixedStream(self.fixed_stream[0]), self.fixed_stream[1]
+
+    def _new_stream(self, dtype: torch.dtype, reused: bool) -> tuple[energy.Stream, pcen.Stream | None]:
+        first, after = energy.Stream(self._recipe(), self.framing(0), self.engine, dtype, reused), self.pcen
+        return first, None if after is None else pcen.Stream(after.values(dtype), after.eps, after.engine, reused)
+
+    def _upgraded(self, old: StreamState) -> State:
+        if self.pcen is None or old.smoothed is None:
+            return State(state_after(old.past, old.seen), None)
+        smoothing = self.pcen.smoothing.detach().double()
+        weight = (1 - (1 - smoothing) ** self.framing(0).complete(old.seen)) / smoothing
+        return State(
+            state_after(old.past, old.seen),
+            pcen.State(torch.stack([old.totals, weight.to(old.totals).expand_as(old.totals)])),
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"center": False, "advances": []} | state)  # Version 1 had neither.

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from ..backends.precision import floored
 from ..core import checks, limits
-from ..ops import energy as energy_op
 from ..ops import pcen
 from .base import as_rows, from_rows
 from .file import Saveable
@@ -39,6 +38,10 @@ class PCEN(Saveable):
     """
 
     __jit_unused_properties__ = list(_BOUNDS)  # noqa: RUF012
+    raw_smoothing: nn.Parameter
+    raw_alpha: nn.Parameter
+    raw_delta: nn.Parameter
+    raw_root: nn.Parameter
     _logs: list[tuple[float, float]]
 
     def __init__(
@@ -57,13 +60,12 @@ class PCEN(Saveable):
         self.eps = checks.number("eps", eps, 1e-30)
         self.is_detached = False  # True in a view made by `detached`.
         self.engine = "auto"
-        leaves = []
         for (name, (low, high)), value in zip(_BOUNDS.items(), (smoothing, alpha, delta, root), strict=True):
             if not low <= checks.number(name, value) <= high:
                 raise ValueError(f"{name} must be from {low:g} to {high:g}, got {value!r}")
             share = min(max(math.log(value / low) / math.log(high / low), 1e-6), 1 - 1e-6)
-            leaves.append(nn.Parameter(torch.full((self.n_filters,), math.log(share / (1 - share)))))
-        self.raw_smoothing, self.raw_alpha, self.raw_delta, self.raw_root = leaves
+            raw = torch.full((self.n_filters,), math.log(share / (1 - share)), dtype=torch.float64, device="cpu")
+            self.add_leaf(f"raw_{name}", raw)
         self._logs = _LOGS  # Plain numbers, since moving, casting or emptying a module can spoil a buffer.
 
     @property
@@ -95,25 +97,33 @@ class PCEN(Saveable):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_detached" in state:  # Pickled by version 1, which kept the cochleagram's engine here.
-            self.is_detached, self.engine = vars(self).pop("_detached"), energy_op.helpers(vars(self).pop("_engine"))
+            self.is_detached, self.engine = vars(self).pop("_detached"), vars(self).pop("_engine")
             self._logs = _LOGS
 
     def arguments(self) -> dict[str, Any]:
         return {"n_filters": self.n_filters, "eps": self.eps}
 
-    def learned(self) -> dict[str, Any]:
+    def physical(self) -> dict[str, Tensor]:
         shares = torch.stack(self.leaves()).detach().cpu().double().sigmoid()
         rows = zip(_BOUNDS.items(), shares, strict=True)
-        return {name: (low * (high / low) ** share).clamp(low, high).tolist() for (name, (low, high)), share in rows}
+        return {name: (low * (high / low) ** share).clamp(low, high) for (name, (low, high)), share in rows}
+
+    def training_names(self) -> list[str]:
+        return [name for name, leaf in zip(_BOUNDS, self.leaves(), strict=True) if leaf.requires_grad]
 
     @torch.no_grad()
-    def relearn(self, learned: dict[str, Any]) -> None:
+    def assign(self, learned: dict[str, Any], trainable: Any) -> None:
+        """Check a file's lists of physical values and of the names that train, and take them on."""
+        if not isinstance(trainable, list) or not all(name in list(_BOUNDS) for name in trainable):
+            raise ValueError(f"trainable must be a list of some of {', '.join(_BOUNDS)}, got {trainable!r:.60}")
         for leaf, (name, (low, high)) in zip(self.leaves(), _BOUNDS.items(), strict=True):
             values = [checks.number(name, value) for value in checks.per_filter(name, learned[name], self.n_filters)]
             if not low <= min(values) <= max(values) <= high:
                 raise ValueError(f"{name} must be from {low:g} to {high:g}, got {min(values):g} to {max(values):g}")
             logs = torch.tensor(values, dtype=torch.float64, device="cpu").div(low).log()
-            leaf.copy_(torch.logit(logs / math.log(high / low), eps=1e-12).to(leaf.dtype))
+            leaf.copy_(torch.logit(logs / math.log(high / low), eps=1e-12).to(leaf.dtype)).requires_grad_(
+                name in trainable
+            )
 
     def leaves(self) -> list[Tensor]:
         return [self.raw_smoothing, self.raw_alpha, self.raw_delta, self.raw_root]

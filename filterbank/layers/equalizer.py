@@ -6,24 +6,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..backends import modes
+from ..backends import cache, modes
 from ..backends.precision import widest
 from ..bank import Gammatone
 from ..core import checks, limits
-from ..ops import equalize, stream, taps
-from . import streaming
-from .base import BankLayer, as_rows, from_rows
-from .streaming import StreamState
-
-_BANDS: dict[Any, Tensor] = {}  # Kept apart from the modules, as the recipes are.
+from ..ops import equalize, taps
+from ..ops.equalize.stream import position_after
+from .base import as_rows, from_rows
+from .streaming import StreamLayer, StreamState, accepted
 
 
-class Equalizer(BankLayer):
+class Equalizer(StreamLayer):
     """Apply ``(..., C, ceil(T / hop))`` gains to the bands of ``(..., T)`` audio: ``sum_c g_c[n] (p_c * x)[n]``.
 
     The bands ``p_c`` follow the bank's filters, and sum to exactly a delay of ``delay`` samples, so unit gains return
     the input. ``g_c`` is linear between frames, and reaches frame ``m`` at sample ``(m + 1) hop - 1``, where a
-    cochleagram's frame ends. It is differentiable in the audio, the gains and the bank.
+    cochleagram's frame ends. The leading axes of audio and gains broadcast. It is differentiable in the audio, the
+    gains and the bank.
 
     Args:
         bank: The filters. Layers may share one.
@@ -53,7 +52,8 @@ class Equalizer(BankLayer):
         hop, length = self.hop_length, x.size(-1)
         count = (length + hop - 1) // hop
         if not torch.jit.is_scripting() and not modes.portable():
-            self._check_gains(gains, x, count, count)
+            self._check_gains(gains, x, count)
+        x, gains = _broadcast(x, gains)
         dtype = torch.promote_types(self._result_dtype(x), gains.dtype)
         working = torch.promote_types(dtype, torch.float32)
         rows, frames = as_rows(self._working(x), 1).to(working), as_rows(self._working(gains), 2).to(working)
@@ -62,43 +62,34 @@ class Equalizer(BankLayer):
         out = equalize.equalize(padded, frames, self._bands().to(working), hop, self.engine)
         return from_rows(functional.pad(out, (0, length - count * hop)).to(dtype), x, 1)
 
-    def step(self, chunk: Tensor, gains: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
+    def step(self, chunk: Tensor, gains: Tensor, state: equalize.State | None = None) -> tuple[Tensor, equalize.State]:
         """Take the next ``(..., n)`` samples, and the gains of the frames that end within them.
 
         Those are the frames that a causal cochleagram's ``step`` gives for the same chunk. A sample comes out once its
         hop's frame is in, so chunks of whole hops come out whole. A hop that has begun may have its frame early.
         """
-        bank, hop, working, frames = self.bank, self.hop_length, chunk, gains
-        values = bank.snapshot()
-        if not (streaming.is_plain(chunk, values) and streaming.is_plain(gains, values)):
-            checks.signal("chunk", chunk)
-            checks.signal("gains", gains)
-            working, frames = self._working(chunk), self._working(gains)
-            if frames.dtype != working.dtype:
-                working, frames = working.double(), frames.double()
-        seen, given = state.seen if isinstance(state, StreamState) and isinstance(state.seen, tuple) else (0, 0)
-        *leading, length = chunk.shape
-        least, most = (seen + length) // hop - given, -(-(seen + length) // hop) - given
-        if gains.shape != (*leading, bank.n_filters, least):
-            checks.signal("gains", gains, bank.n_filters)
-            self._check_gains(gains, chunk, least, most)
-
-        def build() -> stream.Gains:
-            return stream.Gains(self._bands().to(working.dtype), hop, self.engine)
-
-        key = None if frames.requires_grad else values, self.engine, working.dtype, hop, self.delay
-        out, state = streaming.step(working, state, 2 * self.delay + hop, key, build, frames)
+        checks.signal("chunk", chunk)
+        checks.signal("gains", gains, self.bank.n_filters)
+        promoted = chunk.double() if gains.dtype is torch.float64 else chunk
+        working, stream = self._stream(promoted, self.hop_length, self.delay)
+        frames = gains if gains.dtype is working.dtype and gains.is_cpu else self._working(gains).to(working.dtype)
+        if gains.shape[:-2] != chunk.shape[:-1]:
+            self._check_gains(gains, chunk, gains.size(-1))
+            working, frames = _broadcast(working, frames)
+        state = accepted(state, equalize.State, self._upgraded)
+        out, state = stream.step(working, frames, state)
         return out if working is chunk else out.to(torch.promote_types(self._result_dtype(chunk), gains.dtype)), state
 
     def arguments(self) -> dict[str, Any]:
         return {"hop_length": self.hop_length, "delay": self.delay}
 
     @torch.jit.unused
-    def _check_gains(self, gains: Tensor, x: Tensor, least: int, most: int) -> None:
-        if gains.shape[:-2] != x.shape[:-1] or not least <= gains.size(-1) <= most:
+    def _check_gains(self, gains: Tensor, x: Tensor, count: int) -> None:
+        pairs = zip(gains.shape[-3::-1], x.shape[-2::-1], strict=False)
+        if gains.size(-1) != count or not all(a == b or a == 1 or b == 1 for a, b in pairs):
             raise ValueError(
                 f"for audio of shape {list(x.shape)} at a hop of {self.hop_length}, gains must have shape "
-                f"{[*x.shape[:-1], self.bank.n_filters, max(least, 0)]}, got {list(gains.shape)}; a cochleagram with "
+                f"{[*x.shape[:-1], self.bank.n_filters, count]}, got {list(gains.shape)}; a cochleagram with "
                 "that hop_length, and without center or align, has such frames"
             )
 
@@ -109,15 +100,22 @@ class Equalizer(BankLayer):
 
     @torch.jit.unused
     def _kept_bands(self) -> Tensor:
-        if (key := self.bank.snapshot()) is None:
-            return self._new_bands()
-        if (known := _BANDS.get((key, self.delay))) is None:
-            if len(_BANDS) >= 8:
-                _BANDS.clear()
-            with torch.inference_mode(False), torch.no_grad():
-                known = _BANDS[key, self.delay] = self._new_bands()
-        return known
+        return cache.kept(self, "bands", self._key((self.delay,)), self._new_bands)
 
     def _new_bands(self) -> Tensor:
         """In float64, since a share far down the skirts is a ratio of faint numbers."""
-        return equalize.bands(taps.taps(self._recipe("auto"), widest(self.bank.device), False, "auto"), self.delay)
+        return equalize.bands(taps.taps(self._recipe(), widest(self.bank.device), False, "auto"), self.delay)
+
+    def _new_stream(self, dtype: torch.dtype, reused: bool) -> equalize.Stream:
+        return equalize.Stream(self._bands().to(dtype), self.hop_length, self.engine, reused)
+
+    def _upgraded(self, old: StreamState) -> equalize.State:
+        shape, position = (*old.past.shape[:-1], self.bank.n_filters, 2), position_after(*old.seen, self.hop_length)  # type: ignore[call-arg]
+        gains = old.past.new_zeros(shape) if old.smoothed is None else old.totals.reshape(shape)
+        return equalize.State(old.past, gains, torch.tensor(position, dtype=torch.float32, device="cpu"))
+
+
+def _broadcast(x: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:
+    """Both with the same leading axes."""
+    leading = list(torch.broadcast_tensors(x[..., :0], gains[..., 0, :0])[0].shape[:-1])
+    return x.expand(leading + list(x.shape[-1:])), gains.expand(leading + list(gains.shape[-2:]))

@@ -7,10 +7,8 @@ from torch import Tensor
 
 from ..core import checks, limits
 from ..ops import haircell
-from . import streaming
-from .base import as_rows, from_rows
 from .file import Saveable
-from .streaming import StreamState
+from .streaming import accepted
 
 
 class HairCell(Saveable):
@@ -44,22 +42,15 @@ class HairCell(Saveable):
 
     def forward(self, bands: Tensor) -> Tensor:
         checks.signal("bands", bands)
-        return self._from(bands, 0)
+        return haircell.transduce(bands, self._lowpass, 0, self.stride, self.engine)
 
-    def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
+    def step(self, chunk: Tensor, state: haircell.State | None = None) -> tuple[Tensor, haircell.State]:
         """The output for the next ``(..., C, n)`` samples of a stream."""
         checks.signal("chunk", chunk)
-        memory = self._lowpass.size
-        state = streaming.continued(chunk, state, memory)
-        joined, first = torch.cat([state.history, chunk], -1), memory + -state.seen % self.stride
-        out = self._from(joined, min(first, joined.size(-1)))
-        return out, StreamState(joined[..., -memory:].clone(), state.seen + chunk.size(-1))
+        state = accepted(
+            state, haircell.State, lambda old: haircell.State(old.past, torch.tensor(-old.seen % self.stride))
+        )
+        return haircell.step(chunk, state, self._lowpass, self.stride, self.engine)
 
     def arguments(self) -> dict[str, Any]:
         return {"sample_rate": self.sample_rate, "cutoff": self.cutoff, "order": self.order, "stride": self.stride}
-
-    def _from(self, bands: Tensor, first: int) -> Tensor:
-        rows = as_rows(bands, 1).to(torch.promote_types(bands.dtype, torch.float32))
-        return from_rows(
-            haircell.transduce(rows, self._lowpass, first, self.stride, self.engine).to(bands.dtype), bands, 1
-        )

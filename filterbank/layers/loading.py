@@ -13,11 +13,15 @@ from .compression import PCEN
 from .equalizer import Equalizer
 from .haircell import HairCell
 from .inverse import InverseAnalysis
+from .kaldi import KaldiFbank
+from .mel import MelLayer
+from .peers import LibrosaMel, WhisperFeatures
 from .spectrogram import GammatoneSpectrogram
 from .synthesis import Synthesis
 
 _ON_A_BANK = (Analysis, Synthesis, Cochleagram, InverseAnalysis, Equalizer)
-LAYERS: dict[str, Any] = {kind.__name__: kind for kind in (*_ON_A_BANK, GammatoneSpectrogram, PCEN, HairCell, Cepstrum)}
+_STAND_INS = (GammatoneSpectrogram, WhisperFeatures, KaldiFbank, LibrosaMel)
+LAYERS: dict[str, Any] = {kind.__name__: kind for kind in (*_ON_A_BANK, *_STAND_INS, PCEN, HairCell, Cepstrum)}
 
 
 def load(path: PathLike) -> Any:
@@ -25,16 +29,22 @@ def load(path: PathLike) -> Any:
     fields = documents.read(path)
     if not isinstance(fields, dict) or fields.get("format") != file.FORMAT:
         return Gammatone.from_document(fields, path)
+    version = fields.get("format_version")
     fields = documents.contents(fields, path, file.VERSION, ("layer", "arguments", "bank", "state"), ["bank"])
     bank = None if fields["bank"] is None else Gammatone.from_document(fields["bank"], path)
     try:
         checks.choice("layer", fields["layer"], list(LAYERS))
         kind = LAYERS[fields["layer"]]
         layer = kind(*[bank] * (kind in _ON_A_BANK), **fields["arguments"])
-        if kind is GammatoneSpectrogram:
+        if isinstance(layer, MelLayer):
             layer.replace_bank(bank)
         documents.exactly(fields["arguments"], path, layer.arguments(), layer.arguments())
-        layer.relearn(documents.exactly(fields["state"], path, layer.learned()))
+        fresh = file.state(layer)
+        state = fresh | documents.exactly(fields["state"], path, [k for k in fresh if (k, version) != ("trainable", 1)])
+        layer.restore({name: state[name.removeprefix("stored_")] for name in layer.stored()})
+        if (pcen := file.pcen_of(layer)) is not None:
+            pcen.assign(state, state["trainable"])
+            pcen.eps = checks.number("eps", state.get("eps", pcen.eps), 1e-30)
     except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"{path}: {str(error).removeprefix(f'{path} ')}") from None
     return layer

@@ -1,15 +1,18 @@
 """A perceptual loss."""
 
+from typing import Any
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import losses
 from ..bank import Gammatone, check_bank
+from ..bank.state import Persistent
 from .cochleagram import Cochleagram
 from .detach import detached
 
 
-class CochleagramLoss(nn.Module):
+class CochleagramLoss(Persistent):
     """The mean absolute difference between the cochleagrams of an estimate and a target, both ``(..., T)``.
 
     The bank is used detached: it follows any training that it gets elsewhere, and this loss never moves it, since a
@@ -27,6 +30,8 @@ class CochleagramLoss(nn.Module):
     tensor(0.)
     """
 
+    bank: Gammatone
+
     def __init__(
         self,
         bank: Gammatone,
@@ -39,7 +44,9 @@ class CochleagramLoss(nn.Module):
         super().__init__()
         if compression == "pcen":
             raise ValueError('compression must be "power", "log", "db" or None; PCEN would hide differences in level')
-        self.bank = check_bank(bank)
+        # The view holds the same parameters. As a submodule too, the bank would be in a state dict twice, which
+        # safetensors refuses.
+        vars(self)["bank"] = check_bank(bank)
         layer = Cochleagram(bank, hop_length=hop_length, win_length=win_length, compression=compression, engine=engine)
         self.cochleagram = detached(layer)
 
@@ -59,3 +66,8 @@ class CochleagramLoss(nn.Module):
         """``(..., C, frames)``, before the mean."""
         losses.check_pair(estimate, target)
         return torch.abs(self.cochleagram(estimate, lengths) - self.cochleagram(target, lengths))
+
+    def before_loading(self, state_dict: dict[str, Any], prefix: str) -> None:
+        """The first two releases saved the bank under both names."""
+        for name in self.bank.state_dict() if "bank" in vars(self) else ():
+            state_dict.pop(f"{prefix}bank.{name}", None)

@@ -1,13 +1,16 @@
 """The gammatones that stand in for a mel spectrogram's triangles. docs/coming-from.md has the method."""
 
 import math
-from typing import NamedTuple
+import warnings
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from ..bank import Gammatone
-from ..core import scales
+from ..bank import Gammatone, check_bank
+from ..core import checks, limits, scales
+from .framed import FrameLayer
 
 POOLING = 0.6  # of the STFT's window
 _HANN_BINS = 1.5  # a Hann window's equivalent noise bandwidth
@@ -25,9 +28,32 @@ class Mel(NamedTuple):
     norm: str | None
     mel_scale: str
 
+    def checked(self) -> "Mel":
+        """The same with plain numbers, if they are in range. An ``f_max`` of ``None`` is Nyquist."""
+        rate, size = checks.whole("sample_rate", self.sample_rate, 2), checks.whole("n_fft", self.n_fft, 4)
+        count, low = checks.whole("n_mels", self.n_mels), checks.number("f_min", self.f_min)
+        limits.enforce("sample_rate", rate, limits.SAMPLE_RATE, "give it in Hz")
+        limits.enforce("n_mels x n_fft", count * size, limits.BANK_TAPS, "use fewer mels or a smaller n_fft")
+        high = float(rate // 2) if self.f_max is None else checks.number("f_max", self.f_max)
+        if not 0 <= low < high <= rate / 2:
+            raise ValueError(
+                f"f_min and f_max must rise from 0 at least to Nyquist, {rate / 2:g} Hz, at most; "
+                f"got {low:g} and {high:g}"
+            )
+        checks.choice("norm", self.norm, (None, "slaney"))
+        checks.choice("mel_scale", self.mel_scale, ("htk", "slaney"))
+        return Mel(rate, size, count, low, high, self.norm, self.mel_scale)
+
+    def window(self, win_length: int | None) -> int:
+        """The window's length, which must fit in the FFT."""
+        win = self.n_fft if win_length is None else checks.whole("win_length", win_length, 4)
+        if win > self.n_fft:
+            raise ValueError(f"win_length must be at most n_fft, {self.n_fft}, got {win}")
+        return win
+
     def points(self) -> Tensor:
         """The triangles' corners and tips, in Hz."""
-        if self.mel_scale == "htk":
+        if self.mel_scale != "slaney":
             return scales.space("mel", self.f_min, self.f_max, self.n_mels + 2)
         step = math.log(6.4) / 27  # Slaney's scale is linear up to its 15th mel, at 1 kHz, and logarithmic above.
         low, high = (0.015 * hz if hz < 1000 else 15 + math.log(hz / 1000) / step for hz in (self.f_min, self.f_max))
@@ -40,13 +66,67 @@ class Mel(NamedTuple):
     def triangles(self) -> Tensor:
         """``(n_mels, bins)`` weights."""
         points, bins = self.points()[:, None], self.bins()
+        if self.mel_scale == "kaldi":  # HTK's points, with sides that are straight in mel and not in Hz
+            points, bins = map(scales.SCALES["mel"][0], (points, bins))
         low, tip, high = points[:-2], points[1:-1], points[2:]
         weights = torch.minimum((bins - low) / (tip - low), (high - bins) / (high - tip))
         weights = weights * (weights > 1e-9)
         return weights * 2 / (high - low) if self.norm == "slaney" else weights
 
 
-def stand_ins(mel: Mel, win: int, noise_gain: float, power: float, trainable: object) -> Gammatone:
+class MelLayer(FrameLayer):
+    """What the stand-ins share. The arguments are those of :func:`stand_ins`, and a subclass sets ``hop_length``."""
+
+    hop_length: int
+
+    def __init__(self, mel: Mel, win: float, noise_gain: float, power: float, trainable: object) -> None:
+        if not 0.25 <= checks.number("power", power) <= 8:
+            raise ValueError(f"power must be from 0.25 to 8, got {power}")
+        super().__init__(stand_ins(mel, win, noise_gain, float(power), trainable), "auto", align=True)
+        self.sample_rate, self.n_fft, self.n_mels, self.f_min, self.f_max, self.norm, self.mel_scale = mel
+        self.power, self._pooled = float(power), 2 * round(POOLING * win / 2)
+        if empty := int((mel.triangles().sum(1) == 0).sum()):
+            warnings.warn(
+                f"{empty} of the {mel.n_mels} mel triangles fall between the bins of n_fft={mel.n_fft}, so those bands "
+                "are zero, here as in a mel spectrogram; use fewer mels or a larger n_fft",
+                stacklevel=3,
+            )
+
+    def replace_bank(self, bank: Any) -> None:
+        if (check_bank(bank).sample_rate, bank.n_filters) != (self.sample_rate, self.n_mels):
+            raise ValueError(f"the bank must have {self.n_mels} filters at {self.sample_rate} Hz")
+        self.bank = bank
+
+    def _bands(self, rows: Tensor, middle: int, count: int) -> Tensor:
+        """``(B, n_mels, count)``, with the first frame centred on sample ``middle``."""
+        out = self._energy(rows, self._framing(self.hop_length, self._pooled, middle + self._pooled // 2, count))
+        if self.power != 2.0:  # A root has no slope at zero.
+            out = torch.where(out > 0, out.clamp(min=1e-30) ** (self.power / 2), 0.0)
+        return out
+
+    @torch.jit.unused
+    def _check_length(self, name: str, rows: Tensor, least: int) -> None:
+        if not torch.jit.is_tracing() and not torch.compiler.is_compiling() and rows.size(1) < least:
+            raise ValueError(f"{name} must have at least {least} samples, got {rows.size(1)}; pad it")
+
+
+def extended(rows: Tensor, before: int, after: int, mode: str) -> Tensor:
+    """``(B, T)`` padded as by ``numpy.pad``, which unlike torch's reflects again and again where ``T`` is short."""
+    if mode == "constant":
+        return functional.pad(rows, (before, after))
+    length, source = rows.size(1), functional.pad(rows, (0, 1))  # Empty audio reads that zero.
+    places = torch.cat([torch.arange(-before, 0, device=rows.device), torch.arange(after, device=rows.device) + length])
+    last = (torch.zeros_like(places) + length - 1).clamp(min=0)
+    if mode == "edge":
+        places = torch.minimum(places.clamp(min=0), last)
+    else:
+        period = (2 * last).clamp(min=1) if mode == "reflect" else 2 * last + 2
+        places = torch.minimum(places % period, period - int(mode != "reflect") - places % period)
+    margins = source.index_select(1, places)
+    return torch.cat([margins[:, :before], rows, margins[:, before:]], 1)
+
+
+def stand_ins(mel: Mel, win: float, noise_gain: float, power: float, trainable: object) -> Gammatone:
     """A filter for each triangle, as the STFT samples and blurs it.
 
     Args:

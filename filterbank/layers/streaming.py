@@ -1,80 +1,73 @@
-"""The state that ``step`` takes and returns."""
+"""What the layers' ``step`` methods share: preparing a stream once, and accepting its state."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from ..ops import stream
+from ..backends import cache
+from .base import BankLayer
+
+State = TypeVar("State")
+
+
+class StreamLayer(BankLayer):
+    """A layer on a bank that can also take its input a chunk at a time."""
+
+    fixed_stream: Any = None
+
+    def fix_stream(self) -> None:
+        """Promise that the parameters will not change again, so that a recorded ``step`` can hold constants."""
+        with torch.no_grad():
+            self.fixed_stream = self._new_stream(torch.float32, False)
+
+    def _new_stream(self, dtype: torch.dtype, reused: bool) -> Any:
+        """The operation's ``Stream`` for the parameters as they are."""
+        raise NotImplementedError
+
+    def _stream(self, chunk: Tensor, *settings: Any, also: Any = None) -> tuple[Tensor, Any]:
+        """The chunk in the type to compute in, and its stream, which depends on these settings and on ``also``."""
+        if self.fixed_stream is not None:
+            return chunk, self.fixed_stream
+        key = self._key((chunk.dtype, *settings), also)
+        if key is None or not (chunk.is_cpu and chunk.dtype is key.dtype is torch.float32):
+            chunk = self._working(chunk)
+        return chunk, cache.kept(self, "stream", key, lambda: self._new_stream(chunk.dtype, key is not None))
 
 
 class StreamState(NamedTuple):
-    """Opaque, of constant size, and never changed in place, so one state can be continued more than once."""
+    """The state of every kind of stream in the first two releases. Pickles name it, and each layer can go on from it.
+
+    ``seen`` counts samples, or for an equalizer samples and frames. ``smoothed`` is PCEN's totals, or an equalizer's
+    last gains. The arrays may be NumPy's.
+    """
 
     history: Any
     seen: Any = 0
     smoothed: Any = None
-    filters: tuple[Any, Any] | None = None  # a key, and the stepper that is right for as long as the key is
+    filters: Any = None
     shortcut: Any = None
 
     def detach(self) -> "StreamState":
-        """The same state without its graph, so that the next chunk can have a backward pass of its own."""
-        if self.shortcut is not None:  # Only a step without gradients leaves one.
-            return self
-        smoothed = None if self.smoothed is None else self.smoothed.detach()
-        return self._replace(history=self.history.detach(), smoothed=smoothed)
+        return StreamState(self.past.detach(), self.seen, None if self.smoothed is None else self.totals.detach())
+
+    @property
+    def past(self) -> Tensor:
+        return torch.as_tensor(self.history)
+
+    @property
+    def totals(self) -> Tensor:
+        """``(..., C)``; for an equalizer, ``(..., 2 C)``."""
+        return torch.as_tensor(self.smoothed).reshape(*self.history.shape[:-1], -1)
 
 
-def is_plain(chunk: Tensor, values: tuple[Any, ...] | None) -> bool:
-    """Is this the commonest call, by the bank's snapshot? The usual checks would take as long as filtering it."""
-    usual = values is not None and values[0][1] is torch.float32
-    return usual and type(chunk) is Tensor and chunk.dtype is torch.float32 and chunk.is_cpu and chunk.ndim > 0
-
-
-def continued(chunk: Tensor, state: StreamState | None, memory: int) -> StreamState:
-    """The state at rest, or the one given if this chunk can continue it."""
-    if state is None:
-        state = StreamState(chunk.new_zeros(*chunk.shape[:-1], memory))
-    elif not isinstance(state, StreamState):
-        raise TypeError(
-            f"state must be None or the second of the two values that step returns, got {type(state).__name__}"
-        )
-    elif state.history.shape != (*chunk.shape[:-1], memory):
-        raise ValueError(
-            f"a chunk of shape {list(chunk.shape)} does not continue this stream, whose chunks had leading axes "
-            f"{list(state.history.shape[:-1])}; keep one state per layer and stream, and start each from state=None"
-        )
-    return state
-
-
-def step(
-    chunk: Tensor,
-    state: StreamState | None,
-    memory: int,
-    key: tuple[Any, ...],
-    build: Callable[[], stream.Plain],
-    *more: Tensor,
-) -> tuple[Tensor, StreamState]:
-    """Carry a stream on by one chunk.
-
-    Args:
-        chunk: Checked, and in the dtype to compute in.
-        state: What the last call returned.
-        memory: How many samples back the output can depend on.
-        key: Stays equal while ``build`` would give the same; it starts with ``None`` if nothing may be reused.
-        build: Makes the stepper.
-        more: Any other input that the stepper takes. The key must be ``None`` if it wants a gradient.
-    """
-    history, seen, smoothed, kept, shortcut = continued(chunk, state, memory)
-    stepper: stream.Stepper
-    tracked = shortcut is None and (history.requires_grad or (smoothed is not None and smoothed.requires_grad))
-    if key[0] is None or tracked or chunk.requires_grad:
-        stepper, kept = build(), None
-    elif kept is not None and isinstance(kept[0], tuple) and kept[0] == key:
-        stepper = kept[1]
-    else:
-        kept = key, (stepper := stream.faster(build(), chunk))
-    out, carry = stepper.step(chunk, stream.Carry(history, seen, smoothed, shortcut), *more)
-    history, seen, smoothed, shortcut = carry
-    return out, StreamState(history, seen, smoothed, kept, shortcut)
+def accepted(state: Any, kind: type[State], upgrade: Any) -> State | None:
+    """``state``, if it is ``None`` or of this kind. One from an earlier release goes through ``upgrade``."""
+    if state is None or type(state) is kind:
+        return state
+    if isinstance(state, StreamState):
+        return upgrade(state)
+    raise TypeError(
+        f"state must be None or the second of the two values that step returns, got {type(state).__name__}; "
+        "keep one state per layer and stream"
+    )

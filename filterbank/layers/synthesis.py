@@ -6,14 +6,13 @@ from torch import Tensor
 from ..bank import Gammatone
 from ..core import checks
 from ..core.events import Events, check_events
-from ..ops import convolve, scatter, stream, taps
+from ..ops import convolve, scatter, taps
 from ..ops.convolve import Span
-from . import streaming
-from .base import BankLayer, as_rows, from_rows
-from .streaming import StreamState
+from .base import as_rows, from_rows
+from .streaming import StreamLayer, accepted
 
 
-class Synthesis(BankLayer):
+class Synthesis(StreamLayer):
     """Drive each filter with its own input and sum: ``y[t] = sum_c sum_k h[c, k] x[c, t - k]``.
 
     The input is dense, ``(..., C, T)``, or :class:`Events` with ``length=``. Events are scattered straight into the
@@ -53,22 +52,18 @@ class Synthesis(BankLayer):
         """Each filter's output for ``(..., C, T)`` input, before the sum."""
         return self._dense(x, None, False)
 
-    def step(self, chunk: Tensor, state: StreamState | None = None) -> tuple[Tensor, StreamState]:
+    def step(self, chunk: Tensor, state: convolve.State | None = None) -> tuple[Tensor, convolve.State]:
         """Synthesise the next ``(..., C, n)`` samples of a stream."""
-        bank = self.bank
-        checks.signal("chunk", chunk, bank.n_filters)
-        working = chunk if streaming.is_plain(chunk, values := bank.snapshot()) else self._working(chunk)
-
-        def build() -> stream.Bands:
-            return stream.Bands(self._taps(working.dtype), summed=True, engine=self.engine)
-
-        key = values, self.engine, working.dtype
-        out, state = streaming.step(working, state, bank.kernel_size - 1, key, build)
+        checks.signal("chunk", chunk, self.bank.n_filters)
+        working, stream = self._stream(chunk)
+        out, state = stream.step(working, accepted(state, convolve.State, lambda old: convolve.State(old.past)))
         return out if working is chunk else out.to(self._result_dtype(chunk)), state
 
+    def _new_stream(self, dtype: torch.dtype, reused: bool) -> convolve.Stream:
+        return convolve.Stream(self._taps(dtype), True, self.engine, reused)
+
     def _taps(self, dtype: torch.dtype) -> Tensor:
-        helpers = convolve.helpers(self.engine)
-        return taps.taps(self._recipe(helpers), dtype, False, helpers)
+        return taps.taps(self._recipe(), dtype, False, self.engine)
 
     def _dense(self, x: Tensor, length: int | None, summed: bool) -> Tensor:
         checks.signal("the input", x, self.bank.n_filters)

@@ -1,5 +1,6 @@
 """The task that trains a cochleagram and a small network together to classify recordings."""
 
+import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,6 +15,7 @@ from ..backends.precision import floored
 from ..bank import Gammatone
 from ..core import checks
 from ..core.private_torch import SeesStateDicts
+from ..layers import file
 from ..layers.cochleagram import Cochleagram
 from .data import Batch, Item
 from .metrics import Metric
@@ -113,8 +115,11 @@ class Classify(BankTask, SeesStateDicts):
 
     def keep(self) -> dict[str, Any]:
         pairs = [(row[4:6] / row[3]).round().astype(int).tolist() for row in self.file_sums.values() if len(row) == 6]
-        saveable = isinstance(self.front_end, Cochleagram)
-        return {"label_and_guess": pairs} | ({"front_end.json": self.front_end.document()} if saveable else {})
+        kept: dict[str, Any] = {"label_and_guess": pairs}
+        if isinstance(self.front_end, Cochleagram):
+            with contextlib.suppress(TypeError):  # A subclass that no file can hold is still in the checkpoint.
+                kept["front_end.json"] = file.document(self.front_end)
+        return kept
 
     def sections(self, best: Gammatone, held_out: list[Item], kept: dict[str, Any]) -> dict[str, str]:
         from ..drawing import confusion

@@ -75,7 +75,7 @@ def _refuse_repeats(node: yaml.Node, path: str, depth: int = 0) -> None:
 
 def from_bank(path: str, command: str) -> dict[str, Any]:
     """The task settings that start from a bank file. What trains is the task's choice, not the file's."""
-    settings = Gammatone.load(path).settings(free_kernel=command == "fit")
+    settings = Gammatone.load(path).arguments(free_kernel=command == "fit")
     del settings["trainable"]
     return {"model": {"init_args": settings}}
 

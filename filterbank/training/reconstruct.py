@@ -198,7 +198,7 @@ class FitBank(BankTask):
         chosen = any(self.hparams.get(name) is not None for name in _LAYOUT)
         if newton is None or newton.memory["taken"] or chosen or not isinstance(data, BankData):
             return
-        untouched = all(values == self.start[name] for name, values in self.bank.settings().items() if name in _MOVED)
+        untouched = all(values == self.start[name] for name, values in self.bank.arguments().items() if name in _MOVED)
         if untouched and set(_MOVED) <= set(self.bank.trainable) and (rival := self._choose_control(data)):
             self.bank.assign({name: rival.bank.physical()[name] for name in _MOVED})
             self.bank.follow()
@@ -250,7 +250,7 @@ class FitBank(BankTask):
             return {}
         rivals = {"control": self._control.bank} if self._control else {}
         audio = torch.nn.utils.rnn.pad_sequence(pieces, batch_first=True)
-        banks = {"before": Gammatone.from_settings(self.start), **rivals, "after": best}
+        banks = {"before": Gammatone.from_arguments(self.start), **rivals, "after": best}
         return {"Coding": coding_report.section(banks, audio, self.events_per_second)}
 
     def predict_step(self, batch: Batch, index: int = 0) -> Tensor:

@@ -178,12 +178,12 @@ class Run(Callback):
     def _write_report(self, trainer: Any, task: Any) -> None:
         from .report import Example, Outcome, run_html
 
-        best, example = Gammatone.from_settings(self.best["bank"]), None
+        best, example = Gammatone.from_arguments(self.best["bank"]), None
         items = trainer.datamodule.items("val", best)
         held_out = [item for item in items.spread(8) if item.audio.any()]
         if held_out := held_out or [item for item in items.spread(64) if item.audio.any()]:
             example = Example(held_out[0].name, held_out[0].audio, *task.explain(best, held_out[0]))
-        outcome = Outcome(Gammatone.from_settings(task.start), best, self.history, self.summary, self.shown, example)
+        outcome = Outcome(Gammatone.from_arguments(task.start), best, self.history, self.summary, self.shown, example)
         page = run_html(outcome, self.remarks, task.sections(best, held_out, self.best.get("kept", {})))
         write_text(self.path("report.html"), page)
 
@@ -239,7 +239,7 @@ class Run(Callback):
             self.stale += 1
             return False
         self.best = {"step": trainer.global_step, "metrics": task.metrics, "files": task.per_file, "kept": task.keep()}
-        self.best["bank"], self.stale = task.bank.settings(), 0
+        self.best["bank"], self.stale = task.bank.arguments(), 0
         return True
 
     def _write_best(self, trainer: Trainer) -> None:

@@ -49,7 +49,7 @@ class SyntheticEvents(BankData):
 
     def items(self, part: str, bank: Gammatone) -> Items:
         task: Any = self.trainer and self.trainer.lightning_module
-        hidden = Gammatone.from_settings({**task.start, **self.hidden, "trainable": False})
+        hidden = Gammatone.from_arguments({**task.start, **self.hidden, "trainable": False})
         indices = range(self.n_val, self.n_val + self.n_train) if part == "train" else range(self.n_val)
         return _Clips(Synthesis(hidden), indices, self.length, self.density, self.snr_db)
 

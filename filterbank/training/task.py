@@ -146,7 +146,7 @@ class BankTask(Scored):
 
         self.make_optimizer: Callable[..., torch.optim.Optimizer] = default_optimizer
         self.make_scheduler: Callable[[torch.optim.Optimizer], Any] | None = None
-        self.start = self.bank.settings()
+        self.start = self.bank.arguments()
         self._allowed_tail: Tensor | None = self._tail_allowance()
         self._synchronised: tuple[str, ...] = ()
         self._resting: list[str] = []
@@ -326,7 +326,7 @@ class BankTask(Scored):
         self.bank.assign({"center_freq": centres, "bandwidth": widths.clamp(0.11, 0.99 * self.bank.sample_rate)})
         self.bank.follow()
         self.start, self._allowed_tail, self._unplaced = (
-            self.bank.settings() | {"trainable": self.start["trainable"]},
+            self.bank.arguments() | {"trainable": self.start["trainable"]},
             self._tail_allowance(),
             None,
         )

@@ -20,10 +20,10 @@ from ..core import limits
 from ..core.files import atomic
 from ..io.audio import audio_rate, find_audio, stream_audio
 from ..layers.cochleagram import Cochleagram
-from ..layers.spectrogram import GammatoneSpectrogram
+from ..layers.mel import MelLayer
 from .ledger import Entry, Ledger, shape_of
 
-Framer = Cochleagram | GammatoneSpectrogram
+Framer = Cochleagram | MelLayer
 
 
 class FrontEnd(NamedTuple):
@@ -53,10 +53,10 @@ class FrontEnd(NamedTuple):
     def fingerprint(self) -> str:
         """What a folder of features keeps, to know its settings again. Its form is part of that stored format."""
         framing = self.sample_rate, self.hop_length, self.win_length, self.compression
-        settings: list[Any] = [self.bank and self.bank.settings(), self.layout, framing]
+        settings: list[Any] = [self.bank and self.bank.arguments(), self.layout, framing]
         if self.saved:  # By its weights, which are the same on every machine where their logarithms may not be.
             weights = {name: value.tolist() for name, value in self.saved.state_dict().items()}
-            settings.append([self.saved.arguments(), weights, self.saved.learned().get("eps")])
+            settings.append([self.saved.arguments(), weights, getattr(getattr(self.saved, "pcen", None), "eps", None)])
         settings += ["channels"] * self.keep_channels
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 

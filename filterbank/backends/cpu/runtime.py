@@ -70,6 +70,11 @@ def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
     return extending.intrinsic(function)
 
 
+def constant(number: int) -> tuple[int, ...]:
+    """A number or a flag for a kernel to read by ``len``. A tuple's length is in its type, so it is compiled in."""
+    return (0,) * number
+
+
 def array(tensor: Tensor) -> np.ndarray:
     """A contiguous NumPy view of a CPU tensor."""
     return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()

@@ -86,3 +86,24 @@ def convolve(x: Tensor, taps: Tensor, span: Span) -> Tensor:
     trimmed = Taps(taps)
     convolve_rows(out, array(x), trimmed.padded, trimmed.ends, start, np.zeros(room(start, length), np.float32))
     return torch.from_numpy(out)
+
+
+class Step:
+    """A stream's next chunk, and its next history. Complex taps are taken as twice as many real ones."""
+
+    def __init__(self, taps: Tensor, summed: bool) -> None:
+        self.taps = Taps(torch.cat([taps.real, taps.imag]) if taps.is_complex() else taps)
+        self.filters, self.complex, self.summed = len(taps), taps.is_complex(), summed
+
+    def takes(self, chunk: Tensor) -> bool:
+        return 0 < chunk.numel() <= MOST_SAMPLES * (self.filters if self.summed else 1)
+
+    def __call__(self, chunk: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:
+        joined, length = np.concatenate((past.numpy(), chunk.numpy()), -1), chunk.shape[-1]
+        rows, start = joined.reshape(-1, self.filters if self.summed else 1, joined.shape[-1]), past.shape[-1]
+        out = np.zeros((len(rows), 1 if self.summed else len(self.taps.ends), length), np.float32)
+        convolve_rows(out, rows, self.taps.padded, self.taps.ends, start, np.zeros(room(start, length), np.float32))
+        if self.complex:
+            out = out[:, : self.filters] + np.complex64(1j) * out[:, self.filters :]
+        shape = (*joined.shape[:-2], length) if self.summed else (*joined.shape[:-1], self.filters, length)
+        return torch.from_numpy(out.reshape(shape)), torch.from_numpy(joined[..., length:])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...backends import modes
+from ...backends.choice import Dispatcher
 from . import fft
 from .span import Span
 
@@ -23,28 +24,20 @@ class Backend(Protocol):
         """Those of the input and of the taps. One that is not asked for is empty."""
 
 
-def load(name: str) -> Backend:
-    """A back end's module, imported on first use."""
-    if name == "cpu":
-        from . import cpu
-
-        return cpu
-    if name == "cpu_short":
-        from . import cpu_short
-
-        return cpu_short
-    if name == "triton":
-        from . import triton
-
-        return triton
-    if name == "fft":
-        return fft
-    raise ValueError(f"{__package__} has no back end named {name!r}")
+# docs/performance.md and docs/gpu.md have the measurements behind "auto".
+ENGINES = {
+    "auto": ("cpu_short", "triton", "cpu", "fft"),
+    "masked": (),
+    "grouped": (),
+    "fft": ("cpu", "fft"),
+    "triton": ("triton", "fft"),
+}
+DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 
 @torch.library.custom_op("filterbank::convolve", mutates_args=())
 def convolve(x: Tensor, taps: Tensor, start: int, length: int, summed: bool, backend: str) -> Tensor:
-    return load(backend).convolve(x, taps, Span(start, length, summed))
+    return DISPATCH.load(backend).convolve(x, taps, Span(start, length, summed))
 
 
 @convolve.register_fake
@@ -56,7 +49,7 @@ def _(x: Tensor, taps: Tensor, start: int, length: int, summed: bool, backend: s
 def convolve_backward(
     grad: Tensor, x: Tensor, taps: Tensor, start: int, for_x: bool, for_taps: bool, backend: str
 ) -> tuple[Tensor, Tensor]:
-    return load(backend).gradients(grad, x, taps, start=start, for_x=for_x, for_taps=for_taps)
+    return DISPATCH.load(backend).gradients(grad, x, taps, start=start, for_x=for_x, for_taps=for_taps)
 
 
 @convolve_backward.register_fake

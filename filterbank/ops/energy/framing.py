@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...backends.precision import for_products
+from ...core import streams
 from ...core.filters import unpack
 
 
@@ -60,6 +61,23 @@ class Slopes(NamedTuple):
     def planes(self, packed: Tensor) -> int:
         """How many slopes there are for these filters, each the size of the frames."""
         return self.order * (1 + (unpack(packed).chirp is not None)) + 2 * self.shape
+
+
+class State(NamedTuple):
+    """Where a stream of frames has got to.
+
+    Attributes:
+        history: The last samples. Any back end can carry on by filtering those again, even with another bank.
+        carried: What a compiled step keeps so as not to do that: its cascades' states and its open frames.
+        position: On the CPU, the number of samples so far, and the mark of the compiled step that ``carried`` is for.
+    """
+
+    history: Tensor
+    carried: Tensor
+    position: Tensor
+
+    def detach(self) -> "State":
+        return streams.detach(self)
 
 
 def runs(lags: list[int], filters: int) -> list[tuple[int, int, int]]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...backends import modes
+from ...backends.choice import Dispatcher
 from ...core.filters import Filters, Recipe, pack, unpack
 from . import fft
 from .framing import Framing, Slopes
@@ -25,19 +26,16 @@ class Backend(Protocol):
         """The gradient of ``x``, after a forward pass that carried these slopes."""
 
 
-def load(name: str) -> Backend:
-    """A back end's module, imported on first use."""
-    if name == "cpu":
-        from . import cpu
-
-        return cpu
-    if name == "triton":
-        from . import triton
-
-        return triton
-    if name == "fft":
-        return fft
-    raise ValueError(f"{__package__} has no back end named {name!r}")
+# The recursions are float32, and accurate to match. Float64 goes by FFT, which keeps its precision.
+ENGINES = {
+    "auto": ("triton", "cpu", "mps", "fft"),
+    "masked": (),
+    "grouped": (),
+    "fft": ("fft",),
+    "triton": ("triton", "fft"),
+    "recursive": ("cpu", "fft"),
+}
+DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 
 def listed(framing: Framing) -> list[int]:
@@ -50,7 +48,7 @@ def _framing(fields: list[int]) -> Framing:
 
 
 def _energy(x: Tensor, packed: Tensor, framing: list[int], backend: str) -> Tensor:
-    return load(backend).energy(x, packed, _framing(framing), Slopes())[0]
+    return DISPATCH.load(backend).energy(x, packed, _framing(framing), Slopes())[0]
 
 
 def _energy_fake(x: Tensor, packed: Tensor, framing: list[int], backend: str) -> Tensor:
@@ -64,7 +62,7 @@ energy = modes.unrecorded_op("energy", _energy, _energy_fake)
 def energy_train(
     x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str
 ) -> tuple[Tensor, Tensor]:
-    return load(backend).energy(x, packed, _framing(framing), Slopes(*slopes))
+    return DISPATCH.load(backend).energy(x, packed, _framing(framing), Slopes(*slopes))
 
 
 @energy_train.register_fake
@@ -78,7 +76,7 @@ def input_backward(
     grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str
 ) -> Tensor:
     with modes.full_precision(x):
-        return load(backend).input_gradient(grad, x, packed, _framing(framing), Slopes(*slopes))
+        return DISPATCH.load(backend).input_gradient(grad, x, packed, _framing(framing), Slopes(*slopes))
 
 
 @input_backward.register_fake

@@ -1,23 +1,50 @@
-"""Half-wave rectification of ``(B, T)`` rows, a low-pass from rest, and every ``stride``-th sample from ``first``."""
+"""Half-wave rectification of bands, a low-pass from rest, and every ``stride``-th sample from ``first``."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ...backends import choice, modes
-from ...backends.choice import Engine
+from ...backends import modes
+from ...core import streams
 from . import op, reference
 from .lowpass import Lowpass, butterworth
 
-__all__ = ["Lowpass", "butterworth", "transduce"]
-
-ENGINES = {"auto": Engine(("cpu",)), "reference": Engine(())}
+__all__ = ["Lowpass", "State", "butterworth", "step", "transduce"]
 
 
-def transduce(x: Tensor, lowpass: Lowpass, first: int, stride: int, engine: str) -> Tensor:
-    """``(B, ceil((T - first) / stride))``."""
+class State(NamedTuple):
+    """The samples that the low-pass remembers; and, on the CPU, how many are to come before the next output."""
+
+    history: Tensor
+    skip: Tensor
+
+    def detach(self) -> "State":
+        return streams.detach(self)
+
+
+def transduce(bands: Tensor, lowpass: Lowpass, first: int, stride: int, engine: str) -> Tensor:
+    """``(..., ceil((T - first) / stride))``."""
+    rows = bands.unsqueeze(0).flatten(0, -2).to(torch.promote_types(bands.dtype, torch.float32))
+    out = _rows(rows, lowpass, first, stride, engine).to(bands.dtype)
+    return out.reshape(list(bands.shape[:-1]) + list(out.shape[1:]))
+
+
+def step(chunk: Tensor, state: State | None, lowpass: Lowpass, stride: int, engine: str) -> tuple[Tensor, State]:
+    """The output for the next ``(..., n)`` samples of a stream."""
+    joined, history = streams.joined(streams.history(state and state.history, chunk, lowpass.size), chunk)
+    if state and modes.portable():
+        streams.check_whole_hops(chunk.size(-1), stride)
+        return transduce(joined, lowpass, lowpass.size, stride, engine), State(history, state.skip.clone())
+    skip = 0 if state is None else int(state.skip)
+    out = transduce(joined, lowpass, lowpass.size + min(skip, chunk.size(-1)), stride, engine)
+    return out, State(history, torch.tensor([(skip - chunk.size(-1)) % stride], dtype=torch.float32, device="cpu"))
+
+
+def _rows(x: Tensor, lowpass: Lowpass, first: int, stride: int, engine: str) -> Tensor:
     if not torch.jit.is_scripting() and not modes.portable():
-        backend = choice.choose(ENGINES, engine, op.load, x)
-        if backend == "reference" or modes.transformed() or not x.numel():
+        backend = op.DISPATCH.choose(engine, x)
+        if backend in ("reference", "transformed") or not x.numel():
             return reference.by_engine(x, lowpass, first, stride)
         return op.haircell(x, lowpass.sections, first, stride, backend)
     return reference.transduce(x, lowpass, first, stride)

@@ -5,6 +5,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from ...backends.choice import Dispatcher
+
 
 class Backend(Protocol):
     def supports(self, x: Tensor) -> bool:
@@ -17,13 +19,8 @@ class Backend(Protocol):
         """The transpose of that."""
 
 
-def load(name: str) -> Backend:
-    """A back end's module, imported on first use."""
-    if name == "cpu":
-        from . import cpu
-
-        return cpu
-    raise ValueError(f"{__package__} has no back end named {name!r}")
+ENGINES = {"auto": ("cpu",)}
+DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 
 def haircell(x: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
@@ -33,7 +30,7 @@ def haircell(x: Tensor, sections: list[float], first: int, stride: int, backend:
 
 @torch.library.custom_op("filterbank::haircell", mutates_args=())
 def gated(x: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
-    return load(backend).transduce(x, gate, sections, first, stride)
+    return DISPATCH.load(backend).transduce(x, gate, sections, first, stride)
 
 
 @gated.register_fake
@@ -43,7 +40,7 @@ def _(x: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, b
 
 @torch.library.custom_op("filterbank::haircell_backward", mutates_args=())
 def transposed(grad: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
-    return load(backend).gradient(grad, gate, sections, first, stride)
+    return DISPATCH.load(backend).gradient(grad, gate, sections, first, stride)
 
 
 @transposed.register_fake

@@ -41,58 +41,74 @@ def _exp(x: float32) -> tuple[float32, float32]:
 
 
 @helper
-def _weights(inverse: ndarray, slope: ndarray, keep: float, seen: int) -> None:
+def _weights(inverse: ndarray, slope: ndarray, keep: float) -> None:
     """1 / the sum of the smoother's weights at each frame, and the slope of that sum's logarithm in ``keep``."""
-    weight, change = (1 - keep**seen) / (1 - keep), 0.0
+    weight, change = 0.0, 0.0
     for t in range(len(inverse)):
         weight, change = keep * weight + 1, keep * change + weight
         inverse[t], slope[t] = 1 / weight, change / weight
 
 
 @inline
-def _scan(totals: ndarray, energy: ndarray, keep: float, total: float) -> float:
+def _scan(totals: ndarray, energy: ndarray, keep: float) -> None:
+    total = 0.0
     for t in range(len(energy)):
         total = keep * total + energy[t]
         totals[t] = total
-    return total
 
 
 @kernel
-def _normalise(
-    out: ndarray, carry: ndarray, energy: ndarray, values: ndarray, eps: float, seen: int, first: int, last: int
-) -> None:
+def _normalise(out: ndarray, energy: ndarray, values: ndarray, eps: float, first: int, last: int) -> None:
     frames = energy.shape[2]
     totals, inverse, slope = np.empty(frames, float32), np.empty(frames, float32), np.empty(frames, float32)
     for c in range(first, last):
         keep, alpha, delta, root = np.float64(_ONE - values[0, c]), values[1, c], values[2, c], values[3, c]
-        _weights(inverse, slope, keep, seen)
+        _weights(inverse, slope, keep)
         offset = delta**root
         for item in range(len(energy)):
             row, target = energy[item, c], out[item, c]
-            carry[item, c] = _scan(totals, row, keep, np.float64(carry[item, c]))
+            _scan(totals, row, keep)
             for t in range(frames):
                 level = eps + totals[t] * inverse[t]
                 ratio = row[t] * _exp(-alpha * _log(level, level - _ONE))[0] / delta
                 target[t] = offset * _exp(root * _log(_ONE + ratio, ratio))[1]
 
 
-@helper
-def across_filters(frames: Any, count: int, totals: Any, values: ndarray, eps: float, seen: int) -> None:
-    """Normalise the few frames of one row of a stream in place. The loop that vectorises is the one over filters."""
-    column = np.empty(values.shape[1], float32)
-    for t in range(count):
-        for c in range(len(column)):
-            column[c] = frames[c * count + t]
-        for c in range(len(column)):
-            smoothing, alpha, delta, root = values[0, c], values[1, c], values[2, c], values[3, c]
-            keep = max(_ONE - smoothing, float32(1e-30))
-            totals[c] = total = keep * totals[c] + column[c]
-            faded = max(float32(seen + t + 1) * _log(keep, keep - _ONE), float32(-80))
-            level = eps + total * (keep - _ONE) / _exp(faded)[1]
-            ratio = column[c] * _exp(-alpha * _log(level, level - _ONE))[0] / delta
-            column[c] = _exp(root * _log(delta, delta - _ONE))[0] * _exp(root * _log(_ONE + ratio, ratio))[1]
-        for c in range(len(column)):
-            frames[c * count + t] = column[c]
+@kernel
+def _step(out: ndarray, sums: ndarray, energy: ndarray, values: ndarray, eps: float) -> None:
+    """The few frames of a stream's chunk, with the smoother's sums changed in place. It vectorises over filters."""
+    totals, weights = sums[: len(sums) // 2], sums[len(sums) // 2 :]
+    filters, count = values.shape[1], len(out) // len(totals)
+    column = np.empty(filters, float32)
+    for row in range(0, len(totals), filters):
+        total, weight = totals[row : row + filters], weights[row : row + filters]
+        for t in range(count):
+            for c in range(filters):
+                column[c] = energy[(row + c) * count + t]
+            for c in range(filters):
+                keep, alpha, delta, root = _ONE - values[0, c], values[1, c], values[2, c], values[3, c]
+                total[c], weight[c] = keep * total[c] + column[c], keep * weight[c] + _ONE
+                level = eps + total[c] / weight[c]
+                ratio = column[c] * _exp(-alpha * _log(level, level - _ONE))[0] / delta
+                column[c] = _exp(root * _log(delta, delta - _ONE))[0] * _exp(root * _log(_ONE + ratio, ratio))[1]
+            for c in range(filters):
+                out[(row + c) * count + t] = column[c]
+        for c in range(filters):
+            if not total[c] < np.inf:
+                total[c] = weight[c] = 0
+
+
+class Step:
+    """From a chunk's frames and the smoother's sums: the result, and the next sums."""
+
+    def __init__(self, values: Tensor, eps: float) -> None:
+        self.values, self.eps = array(values), float32(eps)
+
+    def __call__(self, energy: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
+        frames, sums = energy.numpy(), before.numpy().copy()
+        if (out := empty(frames.shape)).size:
+            _step(out.ravel(), sums.ravel(), frames.ravel(), self.values, self.eps)
+        return torch.from_numpy(out), torch.from_numpy(sums)
 
 
 @kernel
@@ -106,11 +122,11 @@ def _gradients(
     by_alpha, by_delta, by_root = np.empty(frames, float32), np.empty(frames, float32), np.empty(frames, float32)
     for c in range(first, last):
         keep, alpha, delta, root = np.float64(_ONE - values[0, c]), values[1, c], values[2, c], values[3, c]
-        _weights(inverse, slope, keep, 0)
+        _weights(inverse, slope, keep)
         offset, log_delta = delta**root, np.log(delta)
         for item in range(len(energy)):
             row, g = energy[item, c], grad[item, c]
-            _scan(totals, row, keep, 0.0)
+            _scan(totals, row, keep)
             for t in range(frames):
                 level = eps + totals[t] * inverse[t]
                 log_level = _log(level, level - _ONE)
@@ -150,12 +166,10 @@ def supports(energy: Tensor) -> bool:
     return energy.dtype == torch.float32
 
 
-def normalise(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int) -> tuple[Tensor, Tensor]:
-    out = empty(energy.shape)
-    last = np.zeros(out.shape[:2], float32) if carry is None else array(carry).copy()
-    shared = {"energy": array(energy), "values": array(values), "eps": float32(eps), "seen": seen}
-    run(lambda part: _normalise(out, last, **shared, first=part.start, last=part.stop), shares(energy.size(1)))
-    return torch.from_numpy(out), torch.from_numpy(last)
+def normalise(energy: Tensor, values: Tensor, eps: float) -> Tensor:
+    out, shared = empty(energy.shape), (array(energy), array(values), float32(eps))
+    run(lambda part: _normalise(out, *shared, part.start, part.stop), shares(energy.size(1)))
+    return torch.from_numpy(out)
 
 
 def gradients(

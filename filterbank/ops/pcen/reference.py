@@ -6,25 +6,38 @@ from torch import Tensor
 from ...backends.precision import floored
 
 
-def normalise(
-    energy: Tensor, values: Tensor, eps: float, *, carry: Tensor | None, seen: int, frames: int
-) -> tuple[Tensor, Tensor]:
-    """The scan doubles its reach at each step, until that is ``frames`` or all weights have died out."""
-    smoothing, alpha, delta, root = values[:, :, None].unbind()
-    keep = (1 - smoothing).clamp(min=1e-30)
-    log_keep = keep.log()
-    index = torch.arange(energy.size(2), dtype=torch.int64, device=energy.device)
-    total, reach = energy, 1
+def normalise(energy: Tensor, values: Tensor, eps: float, frames: int) -> Tensor:
+    """``frames`` is at least as many as there are."""
+    keep = _keep(values)
+    weight = _expm1(keep.log() * _steps(energy)) / (keep - 1)
+    return compressed(energy, smoothed(energy, values, frames, None) / weight, values, eps)
+
+
+def smoothed(x: Tensor, values: Tensor, frames: int, before: Tensor | None) -> Tensor:
+    """The running totals.
+
+    The scan doubles its reach at each step, until that is ``frames`` or the weights have died.
+    """
+    log_keep, index = _keep(values).log(), torch.arange(x.size(-1), dtype=torch.int64, device=x.device)
+    total, reach = x, 1
     while reach < frames and reach < 300000:  # (1 - MIN_SMOOTHING) ** 300000 is 1e-13.
-        earlier = torch.where(index >= reach, total.index_select(2, (index - reach).clamp(min=0)), 0.0)
+        earlier = torch.where(index >= reach, total.index_select(-1, (index - reach).clamp(min=0)), 0.0)
         total = total + torch.exp(log_keep * reach) * earlier
         reach *= 2
-    steps = (index + 1).to(energy.dtype)
-    if carry is not None:
-        total = total + carry[:, :, None] * torch.exp(log_keep * steps)
-    weight = _expm1(log_keep * (steps + seen)) / (keep - 1)
-    gained = energy * floored(total / weight, eps) ** -alpha
-    return delta**root * _expm1(root * _log1p(gained / delta)), total[:, :, -1:].sum(2)
+    return total if before is None else total + before.unsqueeze(-1) * torch.exp(log_keep * _steps(x))
+
+
+def compressed(energy: Tensor, mean: Tensor, values: Tensor, eps: float) -> Tensor:
+    _, alpha, delta, root = values[:, :, None].unbind()
+    return delta**root * _expm1(root * _log1p(energy * floored(mean, eps) ** -alpha / delta))
+
+
+def _keep(values: Tensor) -> Tensor:
+    return (1 - values[0, :, None]).clamp(min=1e-30)
+
+
+def _steps(x: Tensor) -> Tensor:
+    return (torch.arange(x.size(-1), dtype=torch.int64, device=x.device) + 1).to(x.dtype)
 
 
 def _expm1(x: Tensor) -> Tensor:

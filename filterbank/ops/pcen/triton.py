@@ -35,20 +35,19 @@ def _settings(values: tl.tensor, filters: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def forward(
-    out: tl.tensor, last: tl.tensor, energy: tl.tensor, values: tl.tensor, carried: tl.tensor, filters: tl.tensor,
-    frames: tl.tensor, seen: tl.tensor, eps: tl.tensor, CARRY: tl.constexpr, BLOCK: tl.constexpr,
+    out: tl.tensor, energy: tl.tensor, values: tl.tensor, filters: tl.tensor, frames: tl.tensor, eps: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
     keep, alpha, delta, root = _settings(values, filters)
-    carry = tl.load(carried + row).to(tl.float64) if CARRY else keep * 0
+    carry = keep * 0
     for first in range(0, frames, BLOCK):
         t = first + tl.arange(0, BLOCK)
         e = tl.load(energy + row * frames + t, t < frames, 0.0).to(tl.float64)
         totals, carry = _scan(e, keep, carry, t < frames)
-        level = eps + totals * (1 - keep) / (1 - tl.exp(tl.log(keep) * (t.to(tl.float64) + 1 + seen)))
+        level = eps + totals * (1 - keep) / (1 - tl.exp(tl.log(keep) * (t.to(tl.float64) + 1)))
         rise = tl.exp(root * tl.log(1 + e * tl.exp(-alpha * tl.log(level)) / delta)) - 1
         tl.store(out + row * frames + t, tl.exp(root * tl.log(delta)) * rise, t < frames)
-    tl.store(last + row, carry)
 
 
 @triton.jit
@@ -103,12 +102,10 @@ def supports(energy: Tensor) -> bool:
     return energy.dtype == torch.float32
 
 
-def normalise(energy: Tensor, values: Tensor, eps: float, carry: Tensor | None, seen: int) -> tuple[Tensor, Tensor]:
-    out, last = energy.new_empty(energy.shape), energy.new_empty(energy.shape[:2])
-    carried = last if carry is None else carry.contiguous()
-    own = {"out": out, "last": last, "carried": carried, "seen": seen, "CARRY": carry is not None}
-    launch(forward, last.numel(), **own, **_shared(energy, values, eps))
-    return out, last
+def normalise(energy: Tensor, values: Tensor, eps: float) -> Tensor:
+    out = energy.new_empty(energy.shape)
+    launch(forward, len(energy) * energy.size(1), out=out, **_shared(energy, values, eps))
+    return out
 
 
 def gradients(
@@ -125,7 +122,7 @@ def check(device: torch.device) -> None:
     """Raise unless the kernels agree with the reference on this device."""
     energy, grad, values = sample(1, 2, 20).exp(), sample(1, 2, 20).flip(2), 0.2 + 0.6 * sample(4, 2).sigmoid()
     there = energy.to(device), values.to(device), 1e-10
-    found = normalise(*there, None, 0)[0], *gradients(grad.to(device), *there, for_energy=True, for_values=True)
+    found = normalise(*there), *gradients(grad.to(device), *there, for_energy=True, for_values=True)
     leaves = energy.double().requires_grad_(), values.double().requires_grad_()
-    want = reference.normalise(*leaves, 1e-10, carry=None, seen=0, frames=20)[0]
+    want = reference.normalise(*leaves, 1e-10, 20)
     agree(found, [want, *torch.autograd.grad(want, leaves, grad.double())], 1e-4)

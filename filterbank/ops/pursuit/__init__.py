@@ -4,13 +4,10 @@ from typing import Protocol
 
 from torch import Tensor
 
-from ...backends import choice
-from ...backends.choice import Engine
+from ...backends.choice import Dispatcher
 from ...core.events import Events
 from . import reference
 from .goal import Goal
-
-ENGINES = {"auto": Engine(("cpu",)), "reference": Engine(())}
 
 
 class Backend(Protocol):
@@ -21,16 +18,10 @@ class Backend(Protocol):
         """As the reference."""
 
 
-def load(name: str) -> Backend:
-    """A back end's module, imported on first use."""
-    if name == "cpu":
-        from . import cpu
-
-        return cpu
-    raise ValueError(f"{__package__} has no back end named {name!r}")
+DISPATCH = Dispatcher[Backend](__name__, {"auto": ("cpu",)})
 
 
 def pursue(audio: Tensor, taps: Tensor, goal: Goal, engine: str = "auto") -> Events:
     """``(B, N)`` events in the order found, padded with zeros. The taps and the amplitudes are float64."""
-    backend = choice.choose(ENGINES, engine, load, audio)
-    return (reference.pursue if backend == "reference" else load(backend).pursue)(audio, taps, goal)
+    backend = DISPATCH.supporting(engine, audio)
+    return (reference.pursue if backend == "reference" else DISPATCH.load(backend).pursue)(audio, taps, goal)

@@ -3,28 +3,25 @@
 import torch
 from torch import Tensor
 
-from ...backends import choice, modes
-from ...backends.choice import Engine
+from ...backends import modes
 from ...core.events import Events
 from .. import convolve
 from . import op, reference
 
-# The engine is a convolution's. Events are scattered under all of them but "masked".
-ENGINES = dict.fromkeys(convolve.ENGINES, Engine(("cpu",)))
 _PIECE = 2**24  # taps to lay out at once, where no gradient needs them all
 
 
 def render(events: Events, taps: Tensor, length: int, engine: str) -> Tensor:
-    """``(B, length)`` audio."""
+    """``(B, length)`` audio. The engine is a convolution's, and events are scattered under all but "masked"."""
     if not torch.jit.is_scripting() and not modes.portable():
         return _eager(events, taps, length, engine)
     return reference.render(events, taps, length)
 
 
 def _eager(events: Events, taps: Tensor, length: int, engine: str) -> Tensor:
-    backend, (filters, width) = choice.choose(ENGINES, engine, op.load, taps), taps.shape
+    backend, (filters, width) = op.DISPATCH.choose("auto", taps), taps.shape
     if engine != "masked":
-        if backend != "reference" and not modes.transformed():
+        if backend not in ("reference", "transformed"):
             return op.scatter(events.time, events.channel, events.amplitude, taps, length, backend)
         if not modes.transformed() and not modes.wants_grad(events.amplitude, taps):
             return reference.render(events, taps, length, _PIECE)

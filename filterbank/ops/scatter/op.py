@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...backends import modes
+from ...backends.choice import Dispatcher
 from ...core.events import Events
 from . import reference
 
@@ -23,18 +24,13 @@ class Backend(Protocol):
         """Those of the amplitudes and of the taps. One that is not asked for is empty."""
 
 
-def load(name: str) -> Backend:
-    """A back end's module, imported on first use."""
-    if name == "cpu":
-        from . import cpu
-
-        return cpu
-    raise ValueError(f"{__package__} has no back end named {name!r}")
+ENGINES = {"auto": ("cpu",)}
+DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 
 @torch.library.custom_op("filterbank::scatter", mutates_args=())
 def scatter(time: Tensor, channel: Tensor, amplitude: Tensor, taps: Tensor, length: int, backend: str) -> Tensor:
-    return load(backend).render(Events(time, channel, amplitude), taps, length)
+    return DISPATCH.load(backend).render(Events(time, channel, amplitude), taps, length)
 
 
 @scatter.register_fake
@@ -46,7 +42,7 @@ def _(time: Tensor, channel: Tensor, amplitude: Tensor, taps: Tensor, length: in
 def scatter_backward(
     grad: Tensor, events: list[Tensor], taps: Tensor, for_amplitude: bool, for_taps: bool, backend: str
 ) -> tuple[Tensor, Tensor]:
-    return load(backend).gradients(grad, Events(*events), taps, for_amplitude=for_amplitude, for_taps=for_taps)
+    return DISPATCH.load(backend).gradients(grad, Events(*events), taps, for_amplitude=for_amplitude, for_taps=for_taps)
 
 
 @scatter_backward.register_fake

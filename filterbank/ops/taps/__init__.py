@@ -5,17 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from ...backends import choice, modes
-from ...backends.choice import Engine
+from ...backends import modes
 from ...core.filters import Recipe, pack
 from . import op, reference
-
-ENGINES = {
-    "auto": Engine(("triton", "cpu")),
-    "cpu": Engine(("cpu",)),
-    "triton": Engine(("triton",)),
-    "reference": Engine(()),
-}
 
 
 def taps(recipe: Recipe, dtype: torch.dtype, analytic: bool, engine: str) -> Tensor:
@@ -46,7 +38,7 @@ def normalised(recipe: Recipe, engine: str) -> Recipe:
 def _choose(recipe: Recipe, engine: str) -> str:
     if modes.portable() or modes.transformed():
         return "reference"
-    return choice.choose(ENGINES, engine, op.load, recipe.filters.order, recipe)
+    return op.DISPATCH.supporting(engine, recipe.filters.order, recipe)
 
 
 def _joined(parts: Tensor, analytic: bool) -> Tensor:

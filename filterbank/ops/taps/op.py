@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...backends import modes
+from ...backends.choice import Dispatcher
 from ...core.filters import Recipe, unpack
 from . import reference
 
@@ -24,22 +25,13 @@ class Backend(Protocol):
         """The packed filters' gradient, from that of the taps."""
 
 
-def load(name: str) -> Backend:
-    """A back end's module, imported on first use."""
-    if name == "cpu":
-        from . import cpu
-
-        return cpu
-    if name == "triton":
-        from . import triton
-
-        return triton
-    raise ValueError(f"{__package__} has no back end named {name!r}")
+ENGINES = {"auto": ("triton", "cpu"), "fft": ("cpu",), "recursive": ("cpu",), "triton": ("triton",)}
+DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 
 @torch.library.custom_op("filterbank::log_norm", mutates_args=())
 def log_norm(packed: Tensor, size: int, norm: str, backend: str) -> tuple[Tensor, Tensor]:
-    return load(backend).log_norm(packed, size, norm)
+    return DISPATCH.load(backend).log_norm(packed, size, norm)
 
 
 @log_norm.register_fake
@@ -68,7 +60,7 @@ log_norm.register_autograd(_norm_backward, setup_context=_keep_slopes)
 
 @torch.library.custom_op("filterbank::taps", mutates_args=())
 def taps(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype, backend: str) -> Tensor:
-    return load(backend).taps(packed, size, analytic, dtype)
+    return DISPATCH.load(backend).taps(packed, size, analytic, dtype)
 
 
 @taps.register_fake
@@ -78,7 +70,7 @@ def _(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype, backend: st
 
 @torch.library.custom_op("filterbank::taps_backward", mutates_args=())
 def taps_backward(grad: Tensor, packed: Tensor, backend: str) -> Tensor:
-    return load(backend).gradients(grad, packed)
+    return DISPATCH.load(backend).gradients(grad, packed)
 
 
 @taps_backward.register_fake

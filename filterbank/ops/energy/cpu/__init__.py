@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ....backends.cpu.runtime import array, empty, run, thread_count
+from ....backends.cpu.runtime import array, constant, empty, run, thread_count
 from ....core.filters import Recipe
 from ...taps.cpu import fields
 from .. import fft
@@ -83,7 +83,7 @@ def energy(x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> tuple
     most = min(-(-max(_STRETCH, 10 * max(plan.memory.tolist(), default=0)) // framing.hop), _MAX_FRAMES)
     stretch = _stretch(framing.count, most, len(x) * len(plan.members), 1)
     own = {"out": out, "slopes": planes, "factors": factors, "stretch": stretch}
-    flags = {"by_order": (0,) * slopes.order, "by_shape": (0,) * slopes.shape}
+    flags = {"by_order": constant(slopes.order), "by_shape": constant(slopes.shape)}
     tasks, room = len(x) * len(plan.members) * -(-framing.count // stretch), kernels.energy_room(stretch, len(factors))
     _run(kernels.energy, plan, tasks, room, **_shared(x, plan, framing), **own, **flags)
     if len(plan.unfitted):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ....backends.cpu.runtime import helper, kernel, run, shares
+from ....backends.cpu.runtime import constant, helper, kernel, run, shares
 from ....backends.cpu.simd import LANES, aligned
 from ...taps.cpu import envelope, logs
 from ..sections import (
@@ -261,7 +261,7 @@ def _whole_strides(for_values: float, for_slopes: float) -> tuple[int, int]:
 def design(shape: bytes, filters: int, size: int, win: int, slopes: bool) -> Design:
     """The design for float64 rows of order, decay, omega and any chirp. A frozen bank and backward reuse it."""
     rows = np.frombuffer(shape).reshape(-1, filters)
-    log_n, chirped = logs(size), (0,) * (len(rows) - 3)
+    log_n, chirped = logs(size), constant(len(rows) > 3)
     found = np.zeros((filters + 1, ROWS), np.float32)  # The last row, all zeros, fills the empty lanes.
     counts, memory = np.zeros(filters + 1, np.int64), np.zeros(filters + 1, np.int64)
     threads = len(shares(filters))
@@ -278,7 +278,7 @@ def design(shape: bytes, filters: int, size: int, win: int, slopes: bool) -> Des
     coefficients[:] = found[members].transpose(0, 2, 1)
     kinds: dict[tuple[int, ...], list[int]] = {}
     for group, sections in enumerate(counts[members].max(1).tolist()):
-        kinds.setdefault((0,) * sections, []).append(group)
+        kinds.setdefault(constant(sections), []).append(group)
     return Design(
         coefficients=coefficients,
         members=members,

@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from ....backends.cpu.runtime import inline, kernel
+from ....backends.cpu.runtime import constant, inline, kernel
 from ....backends.cpu.simd import (
     FLUSH,
     LANES,
@@ -21,6 +21,8 @@ from ....backends.cpu.simd import (
 from .cascade import advance, at_rest, inject, recall, retreat, weigh
 from .design import CHUNK, IMAGINARY, POLES, ROWS, SCALE, TURN, WAVE, WEIGHTS
 from .kernels import chunk_at, clear, over, turned, window_at
+
+_FIRST, _SECOND = constant(False), constant(True)
 
 
 @kernel
@@ -68,9 +70,9 @@ def input_gradient(
                         store(spread, i * LANES, load(spread, i * LANES) + w * g)
                     frame += 1
                 z_imag = pointer(z, reads * LANES)
-                real = _forth(real, poles, weights, samples, wave, spread, z, z_imag, stride, chirped, ())
+                real = _forth(real, poles, weights, samples, wave, spread, z, z_imag, stride, chirped, _FIRST)
                 imag = _forth(
-                    imag, poles, weights, samples, pointer(wave, LANES), spread, z_imag, z, stride, chirped, (0,)
+                    imag, poles, weights, samples, pointer(wave, LANES), spread, z_imag, z, stride, chirped, _SECOND
                 )
                 real, imag = turned(real, imag, cos, sin)
                 z = pointer(z, 2 * reads * LANES if start >= low else 0)
@@ -79,9 +81,9 @@ def input_gradient(
             for start in range(stop - CHUNK, low - 1, -CHUNK):
                 z = pointer(z, -2 * reads * LANES)
                 z_imag = pointer(z, reads * LANES)
-                real = _back(real, poles, weights, z, z_imag, wave, spread, unscale, stride, chirped, ())
+                real = _back(real, poles, weights, z, z_imag, wave, spread, unscale, stride, chirped, _FIRST)
                 imag = _back(
-                    imag, poles, weights, z_imag, z, pointer(wave, LANES), spread, unscale, stride, chirped, (0,)
+                    imag, poles, weights, z_imag, z, pointer(wave, LANES), spread, unscale, stride, chirped, _SECOND
                 )
                 real, imag = turned(real, imag, cos, splat(0.0) - sin)
                 for j in range(0, min(high - start, CHUNK), LANES):

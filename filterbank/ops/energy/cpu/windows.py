@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
+from ....backends.cpu.runtime import constant
 from ....backends.cpu.simd import LANES, aligned
 from ..framing import Framing, window
 from .design import Design
@@ -27,7 +28,7 @@ def _windows(members: bytes, win: int, lags: tuple[int, ...]) -> Windows:
     groups = np.frombuffer(members, np.int64).reshape(-1, LANES)
     hann = window(win, torch.empty(0, dtype=torch.float64, device="cpu")).numpy().astype(np.float32)
     if not lags:
-        return Windows(hann, np.tile(np.array([0, win, 0], np.int64), (len(groups), 1)), ())
+        return Windows(hann, np.tile(np.array([0, win, 0], np.int64), (len(groups), 1)), constant(False))
     own = np.array(lags, np.int64)[np.where(groups < 0, groups[:, :1], groups)]
     lengths = win + np.ptp(own, axis=1)
     starts, weights = lengths.cumsum() - lengths, aligned(int(lengths.sum()), LANES)
@@ -35,4 +36,4 @@ def _windows(members: bytes, win: int, lags: tuple[int, ...]) -> Windows:
     for start, group in zip(starts, own, strict=True):
         for lane, late in enumerate(group.max() - group):
             weights[start + late :][:win, lane] = hann
-    return Windows(weights.ravel(), np.stack([LANES * starts, lengths, own.min(1)], 1), (0,))
+    return Windows(weights.ravel(), np.stack([LANES * starts, lengths, own.min(1)], 1), constant(True))

@@ -224,7 +224,8 @@ def _adjoint(
             places, grads = (), ()
             for r in tl.static_range(OPEN):
                 places += (window + CHUNK + tl.maximum(inside - r * hop, -CHUNK),)
-                grads += (tl.load(grad + frame + r, live & (frame + r < count), 0.0) * factor,)
+                # Both sides of the mask are vectors, since Triton 3.9's interpreter gives a scalar's the wrong type.
+                grads += (tl.load(grad + frame + r, live & (frame + r + 0 * lanes < count), 0.0) * factor,)
             for j in tl.static_range(CHUNK):
                 real, imag = _advance(real, poles, x[j] * wave[j]), _advance(imag, poles, x[j] * wave[CHUNK + j])
                 g = tl.load(places[0] + j) * grads[0]

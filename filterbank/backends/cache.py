@@ -1,0 +1,54 @@
+"""The one cache of what is worked out from parameters, such as taps, for as long as those stay the same.
+
+It lies outside the modules, so that no copy or pickle of one carries it, and an entry goes when its owner does.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from . import modes
+
+Result = TypeVar("Result")
+
+
+class Key(NamedTuple):
+    """All that a result depends on.
+
+    Attributes:
+        values: The parameters' bytes. A tensor's version would miss a change that is made through ``.data``.
+        dtype: The parameters' type.
+        settings: Any plain values besides.
+    """
+
+    values: bytes
+    dtype: torch.dtype
+    settings: tuple[Any, ...]
+
+
+_kept: weakref.WeakKeyDictionary[nn.Module, dict[str, tuple[Key, Any]]] = weakref.WeakKeyDictionary()
+
+
+def key(leaves: Sequence[Tensor], detached: bool, settings: tuple[Any, ...]) -> Key | None:
+    """``None`` unless a result may be reused: in an eager call on the CPU that gives the leaves no gradient."""
+    if not leaves or not modes.eager() or not leaves[0].is_cpu:
+        return None
+    joined = torch.cat(leaves)  # type: ignore[arg-type]
+    if (joined.requires_grad and not detached) or type(joined) is not Tensor:  # A subclass may be only a shard.
+        return None
+    values = joined if joined.dtype is torch.float32 else joined.double()  # NumPy has no bfloat16.
+    return Key((values.detach() if detached else values).numpy().tobytes(), joined.dtype, settings)
+
+
+def kept(owner: nn.Module, name: str, key: Key | None, make: Callable[[], Result]) -> Result:
+    """What ``make`` gives. It is called only if the owner's last result of this name was for another key."""
+    if key is None:
+        return make()
+    entries = _kept.get(owner) or _kept.setdefault(owner, {})
+    if (entry := entries.get(name)) is None or entry[0] != key:
+        with torch.inference_mode(False), torch.no_grad():  # It may later be saved for the input's gradient.
+            entry = entries[name] = key, make()
+    return entry[1]

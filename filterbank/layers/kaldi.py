@@ -1,0 +1,118 @@
+"""The layer behind ``presets.kaldi``."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..core import checks, limits
+from .base import as_rows, from_rows
+from .mel import Mel, MelLayer, extended
+
+_DEFAULTS: dict[str, Any] = {
+    **{"sample_frequency": 16000.0, "frame_length": 25.0, "frame_shift": 10.0, "snip_edges": True},
+    **{"num_mel_bins": 23, "low_freq": 20.0, "high_freq": 0.0, "round_to_power_of_two": True},
+    **{"window_type": "povey", "blackman_coeff": 0.42, "preemphasis_coefficient": 0.97, "remove_dc_offset": True},
+    **{"dither": 0.0, "use_power": True, "use_log_fbank": True, "subtract_mean": False},
+    **{"use_energy": False, "raw_energy": True, "energy_floor": 1.0, "htk_compat": False},
+    **{"channel": -1, "min_duration": 0.0, "vtln_warp": 1.0, "vtln_low": 100.0, "vtln_high": -500.0},
+}
+_ONLY_DEFAULT = {
+    "channel": "leading axes pass through, so pick the channel from the audio",
+    "min_duration": "leave out the short recordings yourself",
+    "vtln_warp": "train the bank's centres instead",
+}
+
+
+class KaldiFbank(MelLayer):
+    """See :func:`filterbank.presets.kaldi`."""
+
+    def __init__(self, *, trainable: Any = False, **options: Any) -> None:
+        given = _checked(options)
+        rate = checks.whole("sample_frequency", given["sample_frequency"])
+        win, hop = (int(rate * given[name] * 0.001) for name in ("frame_length", "frame_shift"))
+        if win < 4 or hop < 1:
+            raise ValueError(f"frame_length and frame_shift are in ms, and give only {win} and {hop} samples")
+        limits.enforce("frame_length or frame_shift, in samples,", max(win, hop), limits.TAPS, "both are in ms")
+        high = given["high_freq"] + (rate / 2 if given["high_freq"] <= 0 else 0)
+        size = 1 << (win - 1).bit_length() if given["round_to_power_of_two"] else win
+        mel = Mel(rate, size, given["num_mel_bins"], given["low_freq"], high, None, "htk").checked()
+        window = _window(given["window_type"], win, given["blackman_coeff"])
+        noise_gain = float(window.square().sum())
+        as_hann = 1.5 * float(window.sum()) ** 2 / noise_gain  # the Hann window with the same noise bandwidth
+        super().__init__(mel._replace(mel_scale="kaldi"), as_hann, noise_gain, 1.0 + given["use_power"], trainable)
+        self.options, self.win_length, self.hop_length = given, win, hop
+        self.snip_edges, self.centred, self.dither = given["snip_edges"], given["remove_dc_offset"], given["dither"]
+        self.emphasis, self.logarithm = given["preemphasis_coefficient"], given["use_log_fbank"]
+        self.use_energy, self.energy_floor = given["use_energy"], given["energy_floor"]
+        self.energy_last, self.subtract_mean = given["htk_compat"], given["subtract_mean"]
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        """``(..., T)`` audio to ``(..., frames, num_mel_bins)``, with one more column under ``use_energy``."""
+        checks.signal("waveform", waveform)
+        rows, win, hop = as_rows(self._working(waveform), 1), self.win_length, self.hop_length
+        floor = 1.1920928955078125e-07  # float32's epsilon
+        if not torch.jit.is_scripting():
+            self._check_length("waveform", rows, win)
+        count = (rows.size(1) - win) // hop + 1 if self.snip_edges else (rows.size(1) + hop // 2) // hop
+        if self.dither != 0.0:
+            rows = rows + self.dither * torch.randn_like(rows)
+        if self.centred:  # Taking each frame's own mean away would differ only under the lowest band.
+            rows = rows - rows.mean(1, keepdim=True)
+        if not self.snip_edges:
+            early = win // 2 - hop // 2
+            rows = extended(rows, max(early, 0), win + hop, "symmetric")[:, max(-early, 0) :]
+        out = self._bands(rows - self.emphasis * torch.cat([rows[:, :1], rows[:, :-1]], 1), win // 2, count)
+        if self.logarithm:
+            out = out.clamp(min=floor).log()
+        if self.use_energy:
+            energy = self._frame_energy(rows, count).clamp(min=max(floor, self.energy_floor)).log()
+            out = torch.cat([out, energy] if self.energy_last else [energy, out], 1)
+        if self.subtract_mean:
+            out = out - out.mean(2, keepdim=True)
+        return from_rows(out.transpose(1, 2).to(self._result_dtype(waveform)), waveform, 1)
+
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.options)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self.options.items() if value != _DEFAULTS[name])
+
+    def _frame_energy(self, rows: Tensor, count: int) -> Tensor:
+        """``(B, 1, count)`` sums of squares, before the pre-emphasis and the window."""
+        means = functional.avg_pool1d(torch.stack([rows * rows, rows], 1), self.win_length, self.hop_length)
+        means = means.index_select(2, torch.arange(count, device=rows.device))
+        return self.win_length * (means[:, :1] - means[:, 1:] ** 2 * float(self.centred))
+
+
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    """Every option, in its default's type."""
+    for name in options:
+        checks.choice("an option's name", name, sorted(_DEFAULTS))
+    given, by_type = _DEFAULTS | options, {bool: checks.flag, float: checks.number}
+    for name, default in _DEFAULTS.items():
+        if type(default) in by_type:
+            given[name] = by_type[type(default)](name, given[name])  # type: ignore[operator]
+    for name, cure in _ONLY_DEFAULT.items():
+        if given[name] != _DEFAULTS[name]:
+            raise ValueError(f"{name}={given[name]!r} can't be honoured; {cure}")
+    if given["use_energy"] and not given["raw_energy"]:
+        raise ValueError("raw_energy=False can't be honoured, since no windowed frame is ever made")
+    if not 0 <= given["preemphasis_coefficient"] <= 1:
+        raise ValueError(f"preemphasis_coefficient must be from 0 to 1, got {given['preemphasis_coefficient']}")
+    return given | {"num_mel_bins": checks.whole("num_mel_bins", given["num_mel_bins"])}
+
+
+def _window(kind: str, size: int, blackman: float) -> Tensor:
+    """A rectangular window leaks far more than any gammatone, so it is not among these."""
+    checks.choice("window_type", kind, ("povey", "hanning", "hamming", "blackman"))
+    angle = torch.linspace(0, 2 * math.pi, size, dtype=torch.float64, device="cpu")
+    if kind == "blackman":
+        return blackman - 0.5 * angle.cos() + (0.5 - blackman) * (2 * angle).cos()
+    return (
+        0.54 - 0.46 * angle.cos()
+        if kind == "hamming"
+        else (0.5 - 0.5 * angle.cos()) ** (0.85 if kind == "povey" else 1)
+    )
