@@ -1,11 +1,12 @@
 """Two decoders behind one face, and the choice between them.
 
-libsndfile reads what it can read to the end. FFmpeg, through PyAV, reads the rest: formats that libsndfile lacks, and
-compressed files whose header understates their length.
+libsndfile reads what it can read whole. FFmpeg reads the rest: formats that libsndfile lacks, and compressed files that
+have holes or whose header understates their length. Either way, what comes out is checked against what the file claims.
 """
 
 import contextlib
 import functools
+import io
 import os
 import warnings
 from collections.abc import Iterator
@@ -13,39 +14,64 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import limits
 from ..core.files import PathLike, existing_file
+from . import ffmpeg, sndfile
 
 BLOCK = 2**20  # values per read
-# Containers that hold their own audio. Left to itself, FFmpeg would follow a playlist to other files or hosts.
-_CONTAINERS = "mp3,aac,mov,flac,ogg,matroska,asf,amr,ape,wv,ac3"
-_PLAIN = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # No sample of these depends on the one before.
-_WIDTHS = {"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4}
-_TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
+_SLACK = 0.3  # seconds by which the packets of a whole file may outlast its samples
 
 
 class Source(NamedTuple):
-    """A file as it now is. Only where its length and its seeks can be trusted does it have ``frames``."""
+    """A file as it now is.
+
+    Attributes:
+        stamp: Its size and time of change, so that nothing cached outlives the file.
+        frames: Its length, only where that and its seeks can be trusted.
+        least: The fewest samples that libsndfile must give, if the file is whole.
+        kind: FFmpeg's name for its container, if FFmpeg has looked at it.
+        doubt: What is known to be wrong with it, to follow its name.
+    """
 
     path: str
-    stamp: tuple[int, int]  # size and time of change, so that nothing cached outlives the file
+    stamp: tuple[int, int]
     rate: int
     channels: int
     frames: int | None
+    least: int = 0
     by_ffmpeg: bool = False
+    kind: str = ""
     doubt: str = ""
 
     def blocks(self, start: int = 0, size: int = 0) -> Iterator[np.ndarray]:
         """``(n, channels)`` float32 blocks. Without ``frames``, they begin only somewhere near ``start``."""
-        with _explained(self.path):
-            yield from _ffmpeg_blocks(self, start) if self.by_ffmpeg else _sndfile_blocks(self, start, size)
+        told, most = bool(start or self.doubt), max(BLOCK // self.channels, 1)
+
+        def tell(fault: str) -> None:
+            nonlocal told
+            if not told:
+                _warn(self.path, fault)
+            told = True
+
+        with _explained(self.path), contextlib.ExitStack() as stack:
+            entry, offset = _entry(self, start) if start and self.kind in ffmpeg.BARE else (0, 0)
+            raw: Any = stack.enter_context(_Tail(self.path, offset)) if offset or self.by_ffmpeg else self.path
+            if self.by_ffmpeg:
+                kind, seek = (self.kind, 0) if offset else (None, start)
+                yield from ffmpeg.blocks(raw, self.rate, self.channels, tell, kind, seek)
+                return
+            done, (seek, skip) = 0, (0, start - entry) if offset else (start, 0)
+            for block in sndfile.blocks(raw, seek, min(size or most, most), skip):
+                done += len(block)
+                yield block
+            if done < self.least:
+                tell(f"{ffmpeg.ends_early(done / self.rate, self.least / self.rate)}; it is cut, damaged or spliced")
 
 
 def source(path: PathLike) -> Source:
     status = existing_file(path).stat()
     found = _examine(os.fspath(path), (status.st_size, status.st_mtime_ns))
     if found.doubt:
-        warnings.warn(found.doubt, stacklevel=3)
+        _warn(found.path, found.doubt)
     return found
 
 
@@ -53,17 +79,40 @@ def empty(path: PathLike) -> ValueError:
     return ValueError(f"{path} holds no samples, by its header; if it should, rewrite it with `ffmpeg -i FILE out.wav`")
 
 
+def _warn(path: str, fault: str) -> None:
+    """From this one line, so that Python shows it once however often the file is read."""
+    warnings.warn(f"{path} {fault}", stacklevel=1)
+
+
 @functools.lru_cache(maxsize=4096)
 def _examine(path: str, stamp: tuple[int, int]) -> Source:
     try:
-        found, claimed, compressed = _ask_sndfile(path, stamp)
+        with _explained(path):
+            header = sndfile.header(path, stamp[0])
+        if not header.frames:
+            raise empty(path)
     except ValueError:
-        if (other := _ask_ffmpeg(path, stamp, 0.0)) is None:
-            raise
-        return other
-    if compressed or found.doubt:
-        return _ask_ffmpeg(path, stamp, claimed / found.rate + 0.3) or found
-    return found
+        with contextlib.suppress(EOFError):
+            return _by_ffmpeg(path, stamp, ffmpeg.survey(path))
+        raise
+    frames = header.frames if header.exact else None
+    found = Source(path, stamp, header.rate, header.channels, frames, header.frames, doubt=header.doubt)
+    if not header.compressed and not header.doubt:
+        return found
+    try:
+        seen = ffmpeg.survey(path)
+        if seen.broken or seen.seconds > header.frames / header.rate + _SLACK:
+            return _by_ffmpeg(path, stamp, seen, "has damaged or missing frames" * (seen.broken and seen.kind == "mp3"))
+    except EOFError as error:
+        return found._replace(doubt=found.doubt or f"may not be read to its end: {error}" * header.compressed)
+    if seen.kind == "mp3" and seen.stated is None:  # Its length is then a guess from the first frame's bit rate.
+        found = found._replace(least=round((seen.seconds - _SLACK) * header.rate))
+    return found._replace(kind=seen.kind)
+
+
+def _by_ffmpeg(path: str, stamp: tuple[int, int], seen: ffmpeg.Survey, doubt: str = "") -> Source:
+    doubt = "is two files joined end to end, and only the first is read" if seen.joined else doubt
+    return Source(path, stamp, *ffmpeg.form(path), None, by_ffmpeg=True, kind=seen.kind, doubt=doubt)
 
 
 @contextlib.contextmanager
@@ -80,137 +129,26 @@ def _explained(path: str) -> Iterator[None]:
         ) from None
 
 
-@functools.cache
-def _sound_file() -> Any:
-    import soundfile
-
-    class Onward(soundfile.SoundFile):
-        def seekable(self) -> bool:
-            """Or soundfile would seek after every read, which makes an MP3 decoder lose its place."""
-            return False
-
-    return Onward
+_entries = functools.lru_cache(maxsize=1024)(lambda found: ffmpeg.entries(found.path, found.rate))
 
 
-def _native(path: str) -> str | bytes:
-    return path if os.name == "nt" else os.fsencode(path)
+def _entry(found: Source, start: int) -> tuple[int, int]:
+    """The sample and the byte of a frame not long before ``start``. A decoder's own seek would scan all that far."""
+    samples, offsets = _entries(found)
+    index = int(samples.searchsorted(start, "right")) - 1
+    return (int(samples[index]), int(offsets[index])) if index > 0 else (0, 0)
 
 
-def _ask_sndfile(path: str, stamp: tuple[int, int]) -> tuple[Source, int, bool]:
-    """Also the length that the header claims, and whether the file is MPEG or Ogg."""
-    import soundfile
+class _Tail(io.FileIO):
+    """A file from one of its bytes on, as if it began there."""
 
-    with _explained(path), soundfile.SoundFile(_native(path)) as file:
-        limits.enforce(f"the sample rate of {path}", file.samplerate, limits.SAMPLE_RATE, "its header is damaged")
-        cure = "its header is damaged or gives no length; rewrite it, as with `ffmpeg -i FILE out.wav`, or split it"
-        limits.enforce(f"the length that {path} claims", file.frames, limits.AUDIO_SAMPLES, cure)
-        if file.frames == 0:
-            raise empty(path)
-        found, compressed = Source(path, stamp, file.samplerate, file.channels, None), file.format in ("MP3", "OGG")
-        claimed, plain = file.frames, file.seekable() and file.subtype.startswith(_PLAIN)
-        width = _WIDTHS.get(file.subtype, 0) * file.channels * (file.format in ("WAV", "WAVEX", "AIFF"))
-    if width and 0 <= stamp[0] - width * claimed <= 1024:  # The claim fills the file, as it nearly always does.
-        return found._replace(frames=claimed), claimed, False
-    if compressed or (rest := _after_the_audio(path)) is None:
-        return found, claimed, compressed
-    if rest > max(0.05 * stamp[0], 1024):
-        found = found._replace(
-            doubt=f"{path} goes on for {rest:,} bytes after the {claimed / found.rate:.3g} s that its header claims, "
-            "which alone is read; if its recorder died, mend it with `ffmpeg -ignore_length 1 -i FILE out.wav`"
-        )
-    return found._replace(frames=claimed if plain else None), claimed, False
+    def __init__(self, path: str, offset: int) -> None:
+        super().__init__(path)
+        self.offset = offset
+        self.seek(0)
 
+    def seek(self, place: int, whence: int = os.SEEK_SET, /) -> int:
+        return super().seek(place + self.offset * (whence == os.SEEK_SET), whence) - self.offset
 
-def _after_the_audio(path: str) -> int | None:
-    """The bytes past the last sample that the header claims, unless they are tags. ``None`` if it can't be reached."""
-    import soundfile
-
-    with open(path, "rb") as raw:
-        try:
-            with _sound_file()(raw) as file:
-                if soundfile.SoundFile.seekable(file):
-                    file.seek(file.frames - 1)
-                if not sum(iter(lambda: len(file.read(4096, "int16")), 0)):
-                    return None
-                end = raw.tell()
-        except soundfile.SoundFileError:
-            return None
-        rest = os.fstat(raw.fileno()).st_size - end
-        raw.seek(end)
-        head = raw.read(64)
-    return 0 if any(_starts_a_tag(head[skip:], rest) for skip in range(8)) else rest
-
-
-def _starts_a_tag(head: bytes, room: int) -> bool:
-    """A chunk's name is four letters, and its size fits in the file."""
-    size = min(int.from_bytes(head[4:8], "little"), int.from_bytes(head[4:8], "big"))
-    return head.startswith(_TAGS) or (head[:4].strip(b" _").isalnum() and size <= room)
-
-
-def _sndfile_blocks(found: Source, start: int, size: int) -> Iterator[np.ndarray]:
-    with _sound_file()(_native(found.path)) as file:
-        if start:
-            file.seek(min(start, file.frames))
-        most = max(BLOCK // found.channels, 1)
-        while len(block := file.read(min(size or most, most), dtype="float32", always_2d=True)):
-            yield block
-
-
-@contextlib.contextmanager
-def _container(path: str) -> Iterator[tuple[Any, Any]]:
-    import av
-
-    options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-    # Before version 19, a tag that is not UTF-8 is an error unless PyAV is told otherwise.
-    lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
-    try:
-        with open(path, "rb") as raw, av.open(raw, "r", container_options=options, **lenient) as container:
-            if not container.streams.audio or container.streams.audio[0].codec_context is None:
-                raise EOFError("it has no audio that can be decoded")
-            yield container, container.streams.audio[0]
-    except av.FFmpegError as error:
-        raise EOFError(error.strerror) from None
-
-
-def _ask_ffmpeg(path: str, stamp: tuple[int, int], seconds: float) -> Source | None:
-    """If it can decode the file, and finds packets for more than this long."""
-    with contextlib.suppress(EOFError):
-        with _container(path) as (container, stream):
-            if seconds and sum(p.duration or 0 for p in container.demux(stream)) * stream.time_base <= seconds:
-                return None
-        with _container(path) as (container, stream):
-            for frame in _frames(container, stream, None):
-                return Source(path, stamp, frame.sample_rate, frame.layout.nb_channels, None, by_ffmpeg=True)
-    return None
-
-
-def _frames(container: Any, stream: Any, name: str | None) -> Iterator[Any]:
-    """Bad packets at either end are tags or a cut frame. Among good ones they are a hole, of which ``name`` warns."""
-    import av
-
-    good = holed = False
-    for packet in container.demux(stream):
-        try:
-            frames = packet.decode()
-        except av.InvalidDataError:
-            holed = good
-            continue
-        if frames and holed and name:
-            warnings.warn(f"{name} has damaged frames, which are left out", stacklevel=2)
-        good, holed = good or bool(frames), holed and not frames
-        yield from frames
-
-
-def _ffmpeg_blocks(found: Source, start: int) -> Iterator[np.ndarray]:
-    with _container(found.path) as (container, stream):
-        if start:
-            container.seek((stream.start_time or 0) + int(start / found.rate / stream.time_base), stream=stream)
-        for frame in _frames(container, stream, None if start else found.path):
-            if (frame.sample_rate, frame.layout.nb_channels) != (found.rate, found.channels):
-                raise EOFError("its sample rate or its channels change part of the way through")
-            values = frame.to_ndarray()
-            values = values.T if frame.format.is_planar else values.reshape(-1, found.channels)
-            if values.dtype.kind != "f":
-                full_scale = 2.0 ** (8 * values.itemsize - 1)
-                values = values / full_scale - (values.dtype.kind == "u")
-            yield np.ascontiguousarray(values, np.float32)
+    def tell(self) -> int:
+        return super().tell() - self.offset
