@@ -12,13 +12,14 @@ from typing import Any, Generic, TypeVar, cast
 import torch
 from torch import Tensor
 
-from ..core import private_torch
+from ..core import checks, private_torch
 from . import notices
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 _CAN_BUILD = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))  # Triton compiles its launcher.
 _REFERENCES = ("masked", "grouped", "reference")
+_ENGINES = (*_REFERENCES, "auto", "fft", "recursive", "triton", "cpu")  # of all the operations together
 _verdicts: dict[tuple[torch.device, str], bool] = {}
 Backend = TypeVar("Backend")
 
@@ -28,8 +29,8 @@ class Dispatcher(Generic[Backend]):
 
     Args:
         module: The name of any module in that folder.
-        engines: For each value of ``engine=``, the back ends to try in order. One that is not listed means "auto", and
-            "masked", "grouped" and "reference" mean none.
+        engines: For each value of ``engine=``, the back ends to try in order. Another operation's engine means "auto",
+            and "masked", "grouped" and "reference" mean none.
     """
 
     def __init__(self, module: str, engines: Mapping[str, tuple[str, ...]]) -> None:
@@ -46,6 +47,8 @@ class Dispatcher(Generic[Backend]):
         One whose name starts with "cpu" or "triton" is not even imported where it could not run. Unless Triton is asked
         for by name, its back end must also find that it ``pays``, if it has that function, and pass its own ``check``.
         """
+        if engine not in _ENGINES:
+            checks.choice("engine", engine, list(self.engines))
         for name in () if engine in _REFERENCES else self.engines.get(engine, self.engines["auto"]):
             on_trial = name.startswith("triton") and engine != "triton"
             if name.startswith("triton") and not on_trial and not x.is_cuda and not INTERPRETED:

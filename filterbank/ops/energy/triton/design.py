@@ -21,7 +21,8 @@ SECTIONS = tl.constexpr(83)  # 0 where no cascade fits
 MEMORY = tl.constexpr(84)
 ROWS = tl.constexpr(85)
 
-# Triton's cache notices a change to a constexpr, and not to an attribute of a module.
+# Triton's cache notices a change to a constexpr, and not to an attribute of a module. Its interpreter needs each of
+# these on the right of a tensor.
 _POINTS = tl.constexpr(sections.POINTS)
 _LOG_FLOOR = tl.constexpr(math.log(sections.FLOOR))
 _CROWDING = tl.constexpr(sections.CROWDING)
@@ -93,16 +94,16 @@ def _solve(
     k = tl.arange(0, 16)
     row = k[:, None]
     spare = tl.maximum(count - (order + 1e-3).to(tl.int32) - 1, 2).to(tl.float64)
-    reach = tl.minimum(_REACH * spare * spare * tl.minimum(order / 2, 1.0), _MAX_REACH)
-    top = tl.minimum(reach * tl.exp(-1 / order * _LOG_FLOOR), tl.maximum(_FASTEST / decay, 1.0))
-    crowding = tl.minimum(_CROWDING + _CROWDING_PER_ORDER * order, _MAX_CROWDING)
+    reach = tl.minimum(spare * spare * _REACH * tl.minimum(order / 2, 1.0), _MAX_REACH)
+    top = tl.minimum(reach * tl.exp(-1 / order * _LOG_FLOOR), tl.maximum(1 / decay * _FASTEST, 1.0))
+    crowding = tl.minimum(order * _CROWDING_PER_ORDER + _CROWDING, _MAX_CROWDING)
     place = tl.where(k < spare, tl.exp(crowding * tl.log(tl.maximum(1 - k / spare, 1e-9))), 0.0)
     poles = tl.where(k < count, tl.exp(-decay * tl.exp(place * tl.log(1 + top))).to(tl.float32).to(tl.float64), 0.0)
 
     cos, sin = tl.cos(angles), -tl.sin(angles)
     a, b = _pick(real, MOST), _pick(imag, MOST)
     magnitude = tl.sqrt(a * a + b * b)
-    emphasis = 1 / (magnitude + _FLOOR * tl.max(magnitude)) + _IN_BAND / tl.max(magnitude)
+    emphasis = 1 / (magnitude + tl.max(magnitude) * _FLOOR) + 1 / tl.max(magnitude) * _IN_BAND
     real, imag, a, b = real * emphasis[None, :], imag * emphasis[None, :], emphasis * cos, -emphasis * sin
     for section in range(count):
         pole = tl.sum(tl.where(k == section, poles, 0.0))
@@ -126,7 +127,7 @@ def _solve(
         weights = _pick(mixture, MOST + which)[:, None]
         a, b = tl.sum(weights * real, 0), tl.sum(weights * imag, 0)
         terms = tl.sum(tl.where(row < MOST, tl.abs(weights * real) + tl.abs(weights * imag), 0.0), 0)
-        error = tl.sqrt(a * a + b * b) + _ROUNDING * terms
+        error = tl.sqrt(a * a + b * b) + terms * _ROUNDING
         error *= strictness if which == 0 else _SLOPE_WEIGHT
         passed = passed & (tl.sum((error <= _TOLERANCE).to(tl.int32)) == _POINTS)
     return poles, mixture, log_gain, passed
