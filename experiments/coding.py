@@ -4,6 +4,7 @@ python -m experiments.coding [insects | speech | sounds]...
 """
 
 import argparse
+import collections
 import contextlib
 import io
 import json
@@ -20,7 +21,6 @@ from torch import Tensor
 import filterbank
 from filterbank import Gammatone
 from filterbank.cli import main
-from filterbank.training import control
 
 from . import speech
 from .measure import table
@@ -36,6 +36,7 @@ class Score(NamedTuple):
     control: np.ndarray
     bank: Gammatone
     cpu_seconds: float
+    kept: str
 
 
 def snr(bank: Gammatone, clips: Sequence[Tensor], events_per_second: int) -> np.ndarray:
@@ -59,10 +60,12 @@ def fit_and_score(train: Sequence[Path], clips: Sequence[Tensor], filters: int, 
             if main(["fit", *flags, "--trainer.enable_progress_bar", "false"]):
                 raise SystemExit(1)
         seconds, bank = time.process_time() - began, Gammatone.load(Path(scratch, "run-001/bank.json"))
-        chosen = json.loads(Path(scratch, "run-001/summary.json").read_text())["control"]
-    rival = control.candidate(bank.arguments(), chosen["f_min"], chosen["erbs"]).bank
+        rival, kept = (
+            Gammatone.load(Path(scratch, "run-001/control.json")),
+            json.loads(Path(scratch, "run-001/summary.json").read_text())["kept"],
+        )
     default, *others = (snr(b, clips, rate) for b in (Gammatone(bank.sample_rate, filters), bank, rival))
-    return Score(default, others[0] - default, others[1] - default, bank, seconds)
+    return Score(default, others[0] - default, others[1] - default, bank, seconds, kept)
 
 
 def species(name: str, seed: int) -> Score:
@@ -85,7 +88,7 @@ def _insects() -> None:
         controls = np.mean([run.control for run in runs])
         row = [name.replace("_", " "), f"{runs[0].default.mean():.1f}", ", ".join(f"{gain:+.2f}" for gain in gains)]
         rows.append([*row, f"{controls:+.2f}", f"{max(run.cpu_seconds for run in runs):.1f}"])
-    header = ["", "Default bank, dB", "Trained, three seeds", "Control", "CPU seconds, at most"]
+    header = ["", "Default bank, dB", "Kept, three seeds", "Control", "CPU seconds, at most"]
     table("Insects", header, [*rows, ["mean", "", f"{np.mean(means):+.2f}", "", ""]])
 
 
@@ -94,20 +97,27 @@ def _speech() -> None:
     columns = np.mean([[run.default, run.trained, run.control] for run in runs], 0)
     names = [*(path.stem for path in speech.speech_files()[:6]), "mean"]
     rows = zip(names, [*columns.T, columns.mean(1)], strict=True)
-    header = ["Clip", "Default bank, dB", "Trained", "Control"]
+    header = ["Clip", "Default bank, dB", "Kept", "Control"]
     table("Speech, mean of three seeds", header, ([n, f"{a:.2f}", f"{b:+.2f}", f"{c:+.2f}"] for n, (a, b, c) in rows))
     print("\nEach seed's mean gain:", ", ".join(f"{run.trained.mean():+.2f}" for run in runs))
 
 
+def fold(index: int, seed: int = 0) -> Score:
+    """One of ESC-10's 40 folds: fitted to three clips of a class, and scored on the fourth, less its mean."""
+    files = sorted((speech.data_folder() / "sounds").glob("*.ogg"))
+    clip, own = filterbank.io.load_audio(files[index])[0], files[index // 4 * 4 :][:4]
+    return fit_and_score([path for path in own if path != files[index]], [clip - clip.mean()], 16, 500, seed)
+
+
 def _sounds() -> None:
-    files, rows = sorted((speech.data_folder() / "sounds").glob("*.ogg")), {}
-    for first in range(0, len(files), 4):
-        clip = filterbank.io.load_audio(files[first + 3])[0]
-        score = fit_and_score(files[first : first + 3], [clip - clip.mean()], 16, 500)
-        rows[files[first].stem.rpartition("_")[0].replace("_", " ")] = np.concatenate(score[:3])
-    rows["mean"] = np.mean(list(rows.values()), 0)
-    header = ["Class", "Default bank, dB", "Trained", "Control"]
-    table("ESC-10", header, ([n, f"{a:.1f}", f"{b:+.2f}", f"{c:+.2f}"] for n, (a, b, c) in rows.items()))
+    names = [path.stem.rpartition("_")[0] for path in sorted((speech.data_folder() / "sounds").glob("*.ogg"))[::4]]
+    folds = [fold(index) for index in range(40)]
+    scores = np.array([np.concatenate(score[:3]) for score in folds])
+    rows = zip([*names, "mean"], [*scores.reshape(10, 4, 3).mean(1), scores.mean(0)], strict=True)
+    header, leads = ["Class", "Default bank, dB", "Kept", "Control"], scores[:, 1] - scores[:, 2]
+    table("ESC-10", header, ([n.replace("_", " "), f"{a:.1f}", f"{b:+.2f}", f"{c:+.2f}"] for n, (a, b, c) in rows))
+    print(f"\nThe kept bank leads the control in {(leads > 0).sum()} folds, and its worst is {leads.min():+.2f} dB.")
+    print("Kept:", dict(collections.Counter(score.kept for score in folds)))
 
 
 if __name__ == "__main__":

@@ -150,6 +150,24 @@ def sort(bank: Gammatone, usage: Usage) -> Usage:
     return Usage(*(row[order.cpu()] for row in usage))
 
 
+def at_bounds(bank: Gammatone) -> dict[str, Tensor]:
+    """For each trainable quantity that has bounds, which filters are within 1% of one: the bank's own, or this
+    method's.
+    """
+    values, nyquist = _values(bank), bank.sample_rate / 2
+    edges: dict[str, list[float | Tensor]] = {
+        "center_freq": [1e-4 * nyquist, nyquist],
+        "bandwidth": [_narrowest(bank, values["order"]), 0.11, nyquist, 2 * nyquist],
+        "order": [0.5, *_ORDERS, 16],
+        "chirp": [-9.95, 9.95],
+    }
+    return {
+        name: torch.stack([(values[name] / edge - 1).abs() < 0.01 for edge in edges[name]]).any(0)
+        for name in bank.trainable
+        if name in edges
+    }
+
+
 class _Peak(NamedTuple):
     centre: float  # in cycles per sample
     spread: float  # how far from there the spectrum has halved
@@ -209,13 +227,18 @@ def _columns(filters: Filters, size: int) -> Tensor:
     return stacked - (stacked @ atom[:, :, None]) * atom[:, None]
 
 
+def _narrowest(bank: Gammatone, order: Tensor) -> Tensor:
+    """The bandwidth of the longest atom that is allowed."""
+    longest = min(max(_LONGEST_SECONDS * bank.sample_rate, _LONGEST_SAMPLES[0]), _LONGEST_SAMPLES[1])
+    longest = longest if bank.length.policy == "automatic" else min(longest, bank.kernel_size)
+    return (order + 3 * order.sqrt()) * bank.sample_rate / (2 * math.pi * longest)
+
+
 def _assign(bank: Gammatone, shape: dict[str, Tensor], centroid_phase: Tensor) -> None:
     """Set what is trainable, a little inside its bounds, and let the kernel's length follow."""
     old, nyquist = _values(bank), bank.sample_rate / 2
     order = shape["order"] if "order" in bank.trainable else old["order"]
-    longest = min(max(_LONGEST_SECONDS * bank.sample_rate, _LONGEST_SAMPLES[0]), _LONGEST_SAMPLES[1])
-    longest = min(longest, bank.kernel_size) if bank.length.policy != "automatic" else longest
-    narrowest = (order + 3 * order.sqrt()) * bank.sample_rate / (2 * math.pi * longest)
+    narrowest = _narrowest(bank, order)
     shape = shape | {
         "center_freq": shape["center_freq"].clamp(1e-4 * nyquist, 0.9999 * nyquist),
         "bandwidth": shape["bandwidth"].maximum(narrowest.minimum(old["bandwidth"])).clamp(0.11, nyquist),

@@ -22,10 +22,19 @@ def arrays(bank: Any) -> "BankArrays":
 
 def html(bank: Any) -> str:
     """Its description, its responses and a table of its quantities."""
+    return f'{picture(bank)}<div style="max-height:18em;overflow:auto">{table(bank)}</div>'
+
+
+def picture(bank: Any) -> str:
     from ..drawing import page, pictures
+
+    image = page.image(pictures.responses(arrays(bank)), "Impulse and frequency responses")
+    return page.paragraph(bank.extra_repr()) + image
+
+
+def table(bank: Any) -> str:
+    from ..drawing import page
 
     columns = [getattr(bank, name).tolist() for name in bank.quantities]
     header = ["Filter", *(quantity.heading for quantity in bank.quantities.values())]
-    table = page.table(header, zip(range(bank.n_filters), *columns, strict=True))
-    picture = page.image(pictures.responses(arrays(bank)), "Impulse and frequency responses")
-    return f'{page.paragraph(bank.extra_repr())}{picture}<div style="max-height:18em;overflow:auto">{table}</div>'
+    return page.table(header, zip(range(bank.n_filters), *columns, strict=True))

@@ -18,13 +18,18 @@ def paragraph(text: str) -> str:
     return f"<p>{html.escape(text)}</p>"
 
 
+def number(value: float) -> str:
+    return f"{value:.{5 if abs(value) >= 1e4 else 4}g}"
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def line(tag: str, cells: Sequence[object]) -> str:
         cells = ["" if cell is None else cell for cell in cells]
-        texts = (f"{cell:.{5 if abs(cell) >= 1e4 else 4}g}" if isinstance(cell, float) else str(cell) for cell in cells)
+        texts = (number(cell) if isinstance(cell, float) else str(cell) for cell in cells)
         return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts) + "</tr>"
 
-    return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
+    body = line("th", header) + "".join(line("td", row) for row in rows)
+    return f'<div style="overflow-x:auto"><table>{body}</table></div>'
 
 
 def image(figure: Figure, description: str) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from .. import losses
 from ..algorithms import learning
+from ..algorithms.pursuit import constant_offset
 from ..bank import Gammatone
+from .data import Item
 
 LOWEST_CENTRES = (20.0, 60.0, 500.0, 2000.0)
 WIDTHS = (0.5, 1.0, 2.0)
@@ -24,6 +26,20 @@ class Control(NamedTuple):
 
     def __str__(self) -> str:
         return f"centres from {self.f_min:g} Hz, bandwidths of {self.width:g} ERB"
+
+
+def middles(bank: Gammatone, items: Iterable[Item], size: int) -> list[Tensor]:
+    """The middle of each item that pursuit would code, without its offset. Silent ones are left out."""
+    centred = (item.audio - constant_offset(bank, item.audio) for item in items if not item.events)
+    return [piece for audio in centred if (piece := _middle(audio, size)).any()]
+
+
+def _middle(audio: Tensor, size: int) -> Tensor:
+    """Or, if that is silent, the samples round the peak."""
+    piece = audio[max(len(audio) - size, 0) // 2 :][:size]
+    return (
+        piece if piece.diff().any() or len(audio) < 2 else audio[max(int(audio.abs().argmax()) - size // 2, 0) :][:size]
+    )
 
 
 def candidate(start: dict[str, Any], f_min: float, width: float) -> Control:

@@ -128,11 +128,14 @@ class BankData(LightningDataModule):
         num_workers: Processes that read ahead; 0 reads in the training process.
     """
 
+    #: Whether training takes every file, so that validation scores files that were trained on.
+    uses_all = False
+
     def __init__(self, batch_size: int = 8, num_workers: int = 0) -> None:
         super().__init__()
         self.batch_size = checks.whole("batch_size", batch_size)
         self.num_workers = checks.whole("num_workers", num_workers, 0)
-        self._seed = torch.initial_seed() % 2**32
+        self.seed = torch.initial_seed() % 2**32
         self._resumed_at = 0
         self.skipped: dict[str, str] = {}  # the files that could not be read, each with the reason
 
@@ -159,16 +162,16 @@ class BankData(LightningDataModule):
 
     def setup(self, stage: str) -> None:
         assert self.trainer is not None
-        self._seed = self.trainer.strategy.broadcast(self._seed)
+        self.seed = self.trainer.strategy.broadcast(self.seed)
 
     def state_dict(self) -> dict[str, Any]:
         trainer: Any = self.trainer
         epochs, batches = trainer.fit_loop.epoch_progress.current, trainer.fit_loop.epoch_loop.batch_progress
         following = epochs.ready if batches.is_last_batch else epochs.processed  # current_epoch lags at an epoch's end.
-        return {"seed": self._seed, "epoch": max(following, self._resumed_at)}
+        return {"seed": self.seed, "epoch": max(following, self._resumed_at)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._seed, self._resumed_at = state_dict["seed"], state_dict["epoch"]
+        self.seed, self._resumed_at = state_dict["seed"], state_dict["epoch"]
 
     def _epoch(self) -> int:
         """Workers begin to read a resumed epoch before Lightning has moved its counter on, or called set_epoch."""
@@ -192,7 +195,7 @@ class BankData(LightningDataModule):
             raise ValueError("this data module reads at its task's sample rate; pass both to a Trainer")
         items = self.items(part, trainer.lightning_module.bank)
         size = 1 if part == "predict" else self.batch_size
-        seed = (lambda: (self._seed << 32) + self._epoch()) if part == "train" else None
+        seed = (lambda: (self.seed << 32) + self._epoch()) if part == "train" else None
         shard = Shard(items, size, trainer.world_size, trainer.global_rank, seed)
         workers = self.num_workers
         return DataLoader(

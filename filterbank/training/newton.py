@@ -24,7 +24,13 @@ _HELD = 0.2  # The rate holds for this share of the steps, and then falls geomet
 _RESEEDING = 0.6  # of the steps
 # In log frequency. A piece is detuned by up to a share of the width that it fills, counted in bands, past a narrow one.
 _DETUNING, _BAND, _NARROW = 0.6, 0.03, 0.2
-_LEAST_DETUNING, _MOST_DETUNING = 0.1, 0.4  # The least holds for two pieces in five, as cover for singers yet unheard.
+# The least holds for two pieces in five, so that the bank also fits animals that sing at a slightly different pitch.
+_LEAST_DETUNING, _MOST_DETUNING = 0.1, 0.4
+# A bank gives up the bands that its few files do not need, and a new recording may need them. So some pieces pass
+# through a random equalizer, which is flat from `_MANY_FILES` on; and some are coded more densely, which reaches the
+# faint bands. `python -m experiments.coding sounds` checks these values.
+_TILTED, _TILT_DB, _TILT_KNOTS, _FEW_FILES, _MANY_FILES = 0.5, 8.0, 8, 4, 16
+_DENSE, _DENSITY = 0.25, 4
 _KNOWN_SAMPLES = 2**18  # filters x samples taken from each segment whose events are known
 
 
@@ -35,14 +41,16 @@ class Newton(torch.optim.Optimizer):
         bank: What moves.
         steps: The length of the schedule.
         has_events: Whether any of the data bring their events, which ties each filter to its channel and its onset.
+        files: How many recordings the segments come from. The fewer, the more each piece is varied.
+        alone: Whether this process steps by itself, whatever other ranks there are.
     """
 
-    def __init__(self, bank: Gammatone, steps: int, has_events: bool) -> None:
+    def __init__(self, bank: Gammatone, steps: int, has_events: bool, files: int, alone: bool = False) -> None:
         # What must outlast a checkpoint is in the one group, which torch neither casts nor moves.
         usage = Usage(torch.ones(bank.n_filters, dtype=torch.float64), torch.zeros(bank.n_filters, dtype=torch.long))
         memory = {"taken": 0, "has_events": has_events, "usage": list(usage), "names": [], "normal": None}
         super().__init__(bank.parameters(), {"lr": _FIRST_RATE, **memory})
-        self.bank, self.steps = bank, steps
+        self.bank, self.steps, self.files, self.alone = bank, steps, files, alone
         self._evidence: list[Evidence] = []
         self._known: list[Recording] = []
 
@@ -56,8 +64,13 @@ class Newton(torch.optim.Optimizer):
 
     def code(self, segments: list[Tensor], events_per_sample: float) -> list[tuple[Tensor, Tensor]]:
         """Pursue a piece of each of these segments. Returns each piece's estimate and target."""
-        pieces = [self._piece(audio.cpu().float()) for audio in segments]
-        counts, audio = [math.ceil(len(p) * events_per_sample) for p in pieces], pad_sequence(pieces, batch_first=True)
+        pieces, counts = [], []
+        for segment in segments:
+            random = self._random(segment := segment.cpu().float())
+            pieces.append(self._piece(segment, random))
+            dense = not self.memory["has_events"] and random.random() < _DENSE
+            counts.append(math.ceil(len(pieces[-1]) * events_per_sample * (_DENSITY if dense else 1)))
+        audio = pad_sequence(pieces, batch_first=True)
         evidence, residual = learning.code(learning.atoms(self.bank), audio, [len(p) for p in pieces], counts)
         self._evidence.append(evidence)
         return [(piece - left[: len(piece)], piece) for piece, left in zip(pieces, residual, strict=True)]
@@ -72,7 +85,8 @@ class Newton(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
         with torch.enable_grad():
             loss = closure and closure()
-        shares = gather((self._evidence, bool(self._known)))
+        own = self._evidence, bool(self._known)
+        shares = [own] if self.alone else gather(own)
         evidence, known = [part for parts, _ in shares for part in parts], any(known for _, known in shares)
         self.memory["has_events"] |= known
         with torch.no_grad():
@@ -90,12 +104,11 @@ class Newton(torch.optim.Optimizer):
             [self.memory["taken"], len(audio), zlib.crc32(audio.sign().char().cpu().numpy().tobytes())]
         )
 
-    def _piece(self, audio: Tensor) -> Tensor:
+    def _piece(self, audio: Tensor, random: np.random.Generator) -> Tensor:
         """Each is played faster or slower, or a few files would draw every filter to their own pitches.
 
         A sound that keeps to a few narrow bands is mostly left alone, since they are what there is to learn.
         """
-        random = self._random(audio)
         piece = audio[_stretch(random, len(audio), PIECE)]
         if "center_freq" not in self.bank.trainable or self.memory["has_events"]:
             return piece
@@ -105,6 +118,11 @@ class Newton(torch.optim.Optimizer):
         filled = _BAND * int(torch.searchsorted(power, 0.8 * power[-1]))
         most = np.clip(_DETUNING * (filled - _NARROW), _LEAST_DETUNING * (random.random() < 0.4), _MOST_DETUNING)
         length = 64 * round(len(piece) * math.exp(random.uniform(-most, most)) / 64)
+        if random.random() < _TILTED:
+            knots = random.normal(0, _TILT_DB * np.interp(self.files, [_FEW_FILES, _MANY_FILES], [1, 0]), _TILT_KNOTS)
+            places = np.log(np.arange(len(spectrum)).clip(min=1) / len(spectrum))  # The knots span nine octaves.
+            decibels = np.interp(places, np.linspace(math.log(2**-9), 0, _TILT_KNOTS), knots)
+            spectrum = spectrum * torch.from_numpy(10 ** (decibels / 20)).float()
         # Slowing leaves the top empty, and the highest filter would give it up. So it is filled with its mirror image.
         return torch.fft.irfft(torch.cat([spectrum, spectrum.flip(0)]), length) if length else piece
 

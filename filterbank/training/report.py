@@ -60,7 +60,7 @@ def _example(before: Gammatone, bank: Gammatone, example: Example) -> str:
         sounds |= {"Reconstruction": example.estimate, "Residual": example.audio - example.estimate}
         overlay = coding_report.overlay(example.audio, example.estimate, bank.sample_rate)
     text, players = f"From {example.name}. The cochleagram is the starting bank's. ", ""
-    text += "The rest is the best bank's. " * bool(overlay)
+    text += "The rest is the kept bank's. " * bool(overlay)
     if bank.sample_rate in _PLAYABLE:
         gain = 0.9 / max(1e-30, *(float(sound.abs().max()) for sound in sounds.values()))
         players = "".join(page.player(name, gain * sound.numpy(), bank.sample_rate) for name, sound in sounds.items())
@@ -72,8 +72,9 @@ def _example(before: Gammatone, bank: Gammatone, example: Example) -> str:
 
 def _scores(summary: dict[str, Any], shown: dict[str, Metric]) -> tuple[str, str]:
     """Two tables: the means, with the spread of the change, and each file."""
-    whens = ["before", *["control"] * ("val_files_control" in summary), "after"]
-    header = ["Validation", *map(str.title, whens), "Least change", "Greatest change", "Its s.d. over files"]
+    whens = ["before", *["control", "trained"] * ("val_files_control" in summary), "after"]
+    titles = [when.title() for when in whens[:-1]] + ["Kept" if len(whens) > 2 else "After"]
+    header = ["Validation", *titles, "Least change", "Greatest change", "Its s.d. over files"]
     means = (
         [
             metric.heading,
@@ -99,15 +100,32 @@ def _moves(before: Gammatone, after: Gammatone) -> str:
     return page.image(figure, "The bandwidths beside the ear's, and each quantity before and after training")
 
 
-def run_html(outcome: Outcome, remarks: list[str], own_sections: dict[str, str]) -> str:
+def run_html(
+    outcome: Outcome,
+    verdict: list[str],
+    remarks: list[str],
+    portrait: tuple[list[str], str] | None,
+    own: dict[str, str],
+) -> str:
+    """``portrait`` and the sections of its ``own`` are the task's."""
     before, after, history, summary, shown, example = outcome
     step, (means, files) = summary["best_step"], _scores(summary, shown)
-    opening = "".join(map(page.paragraph, [f"The best bank is from step {step} of {summary['steps']}.", *remarks]))
+    course = f"Training was at its best at step {step} of {summary['steps']}."
+    if crossed := summary["validation"] == "cross-validation":
+        course = (
+            f"The trained bank is from the last of {step} steps. The table is from the trial fits. The curves, and the "
+            "pictures further down, are from the final fit, on files that it was trained on."
+        )
+    learned, filters = portrait or ([], views.table(after))
     sections = {
-        "Training": opening + means + _curves(history, shown, step),
-        **own_sections,
-        "A held-out stretch": _example(before, after, example) if example else "",
-        "The bank": views.html(after),
+        "Verdict": "".join(map(page.paragraph, [" ".join(verdict), *remarks])),
+        "What the bank learned": page.paragraph(" ".join(learned)) if learned else "",
+        "The bank": views.picture(after) + filters,
+        "Training": page.paragraph(course) + means + _curves(history, shown, step),
+        **own,
+        "A stretch of the audio" if crossed else "A held-out stretch": _example(before, after, example)
+        if example
+        else "",
         "What moved": _moves(before, after),
         "Held-out files": files,
         "Skipped files": summary["skipped"] and page.table(["Reason"], ([why] for why in summary["skipped"].values())),

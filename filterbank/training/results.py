@@ -9,6 +9,7 @@ from lightning.pytorch import Callback, Trainer
 
 from ..core.files import together, write_text
 from ..io.tables import write_table
+from . import verdict
 from .run import new_folder, skipped_files, skipped_line
 from .scoring import gather
 
@@ -27,6 +28,9 @@ class Results(Callback):
             with together():
                 _write_by_file(self.folder / "files.csv", pl_module.per_file)
                 write_text(self.folder / "summary.json", json.dumps(summary, indent=2) + "\n")
+            for name, value in pl_module.metrics.items():
+                if (key := name.partition("_")[2]) != "loss" and not (metric := pl_module.metric(key)).of_data:
+                    print(f"{metric.heading}: {verdict.shown(value, pl_module.per_file, key, metric)}")
         self._close(trainer)
 
     on_test_end = on_validation_end

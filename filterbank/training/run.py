@@ -1,5 +1,8 @@
 """The run folder: config, metrics, checkpoints, the best bank and a summary, all written by rank 0."""
 
+import contextlib
+import copy
+import functools
 import importlib.util
 import itertools
 import json
@@ -8,19 +11,23 @@ import os
 import re
 import statistics
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
+from torch import Tensor, nn
 
 from ..bank import Gammatone
 from ..bank.file import write_settings
 from ..core import checks, documents
 from ..core.files import together, write_text
 from ..io.tables import write_table
+from . import verdict
 from .metrics import Metric
-from .scoring import gather
+from .scoring import Entrant, Scores, gather
 
 
 def new_folder(root: str | os.PathLike[str]) -> Path:
@@ -62,6 +69,25 @@ def _change(key: str, before: dict[str, dict[str, float]], after: dict[str, dict
     }
 
 
+Weights = dict[str, Tensor]
+
+
+def _differ(module: nn.Module, weights: Weights) -> bool:
+    now = module.state_dict()
+    return now.keys() == weights.keys() and not all(torch.equal(now[name], weights[name]) for name in now)
+
+
+@contextlib.contextmanager
+def _holding(module: nn.Module, weights: Weights) -> Iterator[None]:
+    """Inside this, the module has these weights in place of its own."""
+    own = copy.deepcopy(module.state_dict())
+    module.load_state_dict(weights)
+    try:
+        yield
+    finally:
+        module.load_state_dict(own)
+
+
 class Run(Callback):
     """Keeps a fit's results in a new folder, and stops it early.
 
@@ -76,6 +102,7 @@ class Run(Callback):
         self.config = ""  # YAML
         self.summary: dict[str, Any] = {}
         self.shown: dict[str, Metric] = {}  # "loss", and the task's own metrics
+        self.verdict: list[str] = []
         self.remarks: list[str] = []
         self.folder: Path | None = None
         self.history: list[dict[str, float]] = []  # one row per validation
@@ -84,6 +111,9 @@ class Run(Callback):
         self.stale = 0
         self.losses: list[float] = []
         self.stepped = False  # in this process
+        # A callback that averages weights swaps them in for validation only, so those that were scored are kept.
+        self._scored: Weights = {}
+        self._to_save: Weights = {}
 
     def state_dict(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("config", "history", "before", "best", "stale", "losses")}
@@ -122,6 +152,14 @@ class Run(Callback):
         if batch_idx > 0 and trainer.global_step > 0 and trainer.global_step % self.save_every_n_steps == 0:
             self._save(trainer, "last")
 
+    def on_validation_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int, *_: Any) -> None:  # type: ignore[override]
+        if batch_idx == 0:
+            self._scored = copy.deepcopy(pl_module.state_dict())
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._to_save:
+            checkpoint["state_dict"] = self._to_save
+
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking and self.folder is not None:
             self._validated(trainer, pl_module)
@@ -130,16 +168,17 @@ class Run(Callback):
         self._save(trainer, "last")
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if self.history[-1]["step"] != trainer.global_step:
+        unscored = self.history[-1]["step"] != trainer.global_step
+        if unscored or _differ(pl_module, self._scored):  # A callback may end by putting its average in.
+            self._scored = {}
             pl_module.evaluate(self._validation_batches(trainer))
             self._validated(trainer, pl_module)
+        if unscored:
             self._save(trainer, "last")
         self._finish(trainer, pl_module)
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if (
-            self.folder is None and self.before
-        ):  # A run that had no step left, but may have stopped short of its report.
+        if self.folder is None and self.before:  # It had no step left, but may have stopped short of its report.
             self._open(trainer)
             self._write_best(trainer)
             self._write_metrics(trainer)
@@ -154,37 +193,57 @@ class Run(Callback):
 
     def _finish(self, trainer: Trainer, pl_module: Any) -> None:
         data: Any = trainer.datamodule  # type: ignore[attr-defined]
-        compared = pl_module.compare(data, lambda: self._validation_batches(trainer))
-        skipped = skipped_files(trainer)
+        batches = functools.partial(self._validation_batches, trainer)
+        entrants = {
+            "start": Entrant(self.before["bank"], Scores(self.before["metrics"], self.before["files"]), True),
+            "trained": Entrant(self.best["bank"], Scores(self.best["metrics"], self.best["files"]), True),
+        } | pl_module.entrants(batches)
+        sign = 1 if pl_module.higher_is_better else -1
+        eligible = (name for name, entrant in entrants.items() if entrant.eligible)
+        name = max(eligible, key=lambda name: sign * entrants[name].scores.metrics[pl_module.monitor])
+        kept, compared, skipped = entrants[name], pl_module.compare(data, batches), skipped_files(trainer)
+        with together():
+            if kept.bank != self.best["bank"]:
+                with _holding(pl_module.bank, Gammatone.from_arguments(kept.bank).state_dict()):
+                    weights = copy.deepcopy(pl_module.state_dict())
+                self._save(trainer, "best", weights)
+            if trainer.is_global_zero:
+                write_settings(kept.bank, self.path("bank.json"))
+                if "control" in entrants:
+                    write_settings(entrants["control"].bank, self.path("control.json"))
         if not trainer.is_global_zero:
             return
-        summary: dict[str, Any] = {"steps": trainer.global_step, "best_step": self.best["step"]}
-        for key, value in self.best["metrics"].items():
-            summary |= {f"{key}_before": self.before["metrics"].get(key), f"{key}_after": value}
-        keys = (key.removeprefix("val_") for key in self.best["metrics"])
+        summary: dict[str, Any] = {"kept": name, "steps": trainer.global_step, "best_step": self.best["step"]}
+        summary["validation"] = "cross-validation" if data.uses_all else "held-out"
+        columns = {"before" if key == "start" else key: entrant.scores for key, entrant in entrants.items()}
+        columns["after"] = kept.scores
+        for key in kept.scores.metrics:
+            summary |= {f"{key}_{when}": scores.metrics.get(key) for when, scores in columns.items()}
+        keys = (key.removeprefix("val_") for key in kept.scores.metrics)
         self.shown = {key: metric for key in keys if not (metric := pl_module.metric(key)).of_data}
         for key in self.shown:
-            summary[f"val_{key}_change"] = _change(key, self.before["files"], self.best["files"])
+            summary[f"val_{key}_change"] = _change(key, self.before["files"], kept.scores.files)
         summary |= compared | {"stopped_early": self._exhausted(), "skipped": skipped}
-        summary |= {"val_files_before": self.before["files"], "val_files_after": self.best["files"]}
+        summary |= {f"val_files_{when}": scores.files for when, scores in columns.items()}
         self.summary, self.remarks = summary, pl_module.remarks(summary)
+        self.verdict = verdict.sentences(summary, pl_module)
         if not self.stepped:
             limit = pl_module.length_flag if trainer.should_stop else "--trainer.max_epochs or --trainer.max_steps"
             self.remarks.insert(0, f"The run had already taken its last step; raise {limit} to go on.")
         with together():
             write_text(self.path("summary.json"), json.dumps(summary, indent=2) + "\n")
-            self._write_report(trainer, pl_module)
+            self._write_report(trainer, pl_module, Gammatone.from_arguments(kept.bank))
 
-    def _write_report(self, trainer: Any, task: Any) -> None:
+    def _write_report(self, trainer: Any, task: Any, best: Gammatone) -> None:
         from .report import Example, Outcome, run_html
 
-        best, example = Gammatone.from_arguments(self.best["bank"]), None
-        items = trainer.datamodule.items("val", best)
+        items, example = trainer.datamodule.items("val", best), None
         held_out = [item for item in items.spread(8) if item.audio.any()]
         if held_out := held_out or [item for item in items.spread(64) if item.audio.any()]:
             example = Example(held_out[0].name, held_out[0].audio, *task.explain(best, held_out[0]))
         outcome = Outcome(Gammatone.from_arguments(task.start), best, self.history, self.summary, self.shown, example)
-        page = run_html(outcome, self.remarks, task.sections(best, held_out, self.best.get("kept", {})))
+        sections = task.sections(best, held_out, self.best.get("kept", {}))
+        page = run_html(outcome, self.verdict, self.remarks, task.portrait(best, held_out), sections)
         write_text(self.path("report.html"), page)
 
     def closing_words(self) -> str:
@@ -194,14 +253,17 @@ class Run(Callback):
         lines = [f"Stopped early: no new best in {self.patience} validations."] if summary["stopped_early"] else []
         for key, metric in self.shown.items():
             if key != "loss" and summary[f"val_{key}_before"] is not None:
-                before, after = (metric.show(summary[f"val_{key}_{when}"]) for when in ("before", "after"))
-                step = summary["best_step"]
-                lines.append(f"Validation {metric.label}: {before} before, {after} after (step {step}).")
+                before, after = (
+                    verdict.shown(summary[f"val_{key}_{when}"], summary[f"val_files_{when}"], key, metric)
+                    for when in ("before", "after")
+                )
+                step = f" (step {summary['best_step']})" * (summary["kept"] != "control")
+                lines.append(f"Validation {metric.label}: {before} before, {after} after{step}.")
                 right_or_wrong = {file.get(key) for file in summary["val_files_after"].values()} <= {0, 1}
                 if (change := summary[f"val_{key}_change"])["files"] > 1 and not right_or_wrong:
                     least, most = metric.show(change["min"]), metric.show(change["max"])
                     lines.append(f"Over the {change['files']} held-out files, the change runs from {least} to {most}.")
-        lines += self.remarks
+        lines += [" ".join(self.verdict), *self.remarks]
         return "\n".join(
             [*lines, f"{skipped_line(summary['skipped'])}Results are in {self.folder}; open report.html there."]
         )
@@ -215,14 +277,17 @@ class Run(Callback):
         return itertools.islice(loader, count or len(loader))
 
     def _validated(self, trainer: Trainer, task: Any) -> None:
-        if self._record(trainer, task):
+        scored = self._scored if _differ(task, self._scored) else None
+        with _holding(task, scored) if scored else contextlib.nullcontext():
+            is_best = self._record(trainer, task)
+        if is_best:
             with together():
                 self._write_best(trainer)
-                self._save(trainer, "best")
+                self._save(trainer, "best", scored)
         self._write_metrics(trainer)
         trainer.should_stop = trainer.should_stop or self._exhausted()
 
-    def _record(self, trainer: Trainer, task: Any) -> bool:
+    def _record(self, trainer: Any, task: Any) -> bool:
         """Note the task's latest validation, and say whether it is the best so far."""
         score = task.metrics[task.monitor]
         if not math.isfinite(score):
@@ -235,7 +300,8 @@ class Run(Callback):
         self.history.append(row | ({"train_loss": sum(self.losses) / len(self.losses)} if self.losses else {}))
         self.losses = []
         sign = 1 if task.higher_is_better else -1
-        if self.best and sign * score <= sign * self.best["metrics"][task.monitor]:
+        chooses = not trainer.datamodule.uses_all  # Scores on training files can't show overfitting, so the last stays.
+        if chooses and self.best and sign * score <= sign * self.best["metrics"][task.monitor]:
             self.stale += 1
             return False
         self.best = {"step": trainer.global_step, "metrics": task.metrics, "files": task.per_file, "kept": task.keep()}
@@ -260,5 +326,10 @@ class Run(Callback):
             except PermissionError as error:
                 warnings.warn(f"{error}. If it is open elsewhere, close it, and it will catch up.", stacklevel=2)
 
-    def _save(self, trainer: Trainer, name: str) -> None:
-        trainer.save_checkpoint(self.path("checkpoints", f"{name}.ckpt"), weights_only=False)
+    def _save(self, trainer: Trainer, name: str, weights: Weights | None = None) -> None:
+        """``weights`` stand in for the task's own, so that best.ckpt agrees with bank.json."""
+        self._to_save = weights or {}
+        try:
+            trainer.save_checkpoint(self.path("checkpoints", f"{name}.ckpt"), weights_only=False)
+        finally:
+            self._to_save = {}

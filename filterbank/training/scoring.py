@@ -1,7 +1,7 @@
 """Metrics that are gathered file by file, over batches and ranks."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,27 @@ def gather(value: Any) -> list[Any]:
     with torch.inference_mode(False):
         distributed.all_gather_object(values, value)
     return values
+
+
+class Scores(NamedTuple):
+    """One evaluation: each metric's mean over the files, and each file's own."""
+
+    metrics: dict[str, float]
+    files: dict[str, dict[str, float]]
+
+
+class Entrant(NamedTuple):
+    """A bank that a run might hand back: its arguments, its scores, and whether it may be chosen."""
+
+    bank: dict[str, Any]
+    scores: Scores
+    eligible: bool
+
+
+def mean_scores(prefix: str, files: dict[str, dict[str, float]]) -> dict[str, float]:
+    """Each metric's mean over the files that have it."""
+    keys = dict.fromkeys(key for metrics in files.values() for key in metrics)
+    return {f"{prefix}_{key}": float(np.mean([m[key] for m in files.values() if key in m])) for key in keys}
 
 
 class Scored(LightningModule):
@@ -68,15 +89,18 @@ class Scored(LightningModule):
     def on_test_epoch_end(self) -> None:
         self.log_dict(self._collect("test"), sync_dist=True)
 
-    def evaluate(self, batches: Iterable[Batch]) -> dict[str, float]:
-        """Validate outside Lightning's schedule, as before the first step and after the last."""
+    def evaluate(self, batches: Iterable[Batch], alone: bool = False) -> dict[str, float]:
+        """Validate outside Lightning's schedule, as before the first step and after the last.
+
+        With ``alone``, these batches are all there are, whatever other ranks exist.
+        """
         training = self.training
         self.eval()
         with torch.no_grad():
             for batch in batches:
                 self.validation_step(self.trainer.strategy.batch_to_device(batch))
         self.train(training)
-        return self._collect("val")
+        return self._collect("val", alone)
 
     def _report(self, batch: Batch) -> None:
         for problem in batch.fatal:
@@ -85,22 +109,18 @@ class Scored(LightningModule):
         if isinstance(data, BankData):
             data.report(batch.problems)
 
-    def _collect(self, prefix: str) -> dict[str, float]:
+    def _collect(self, prefix: str, alone: bool = False) -> dict[str, float]:
         """Join all ranks' sums, and average each metric over the files that have it."""
         sums: dict[str, np.ndarray] = {}
-        for part in gather(self._sums):
+        for part in [self._sums] if alone else gather(self._sums):
             for name, row in part.items():
                 sums[name] = sums.get(name, 0) + row
         self._sums, self.file_sums = {}, sums
         self.per_file = {
             name: {"loss": float(row[1] / row[0]), **self.describe(row[2:])} for name, row in sorted(sums.items())
         }
-        keys = dict.fromkeys(key for metrics in self.per_file.values() for key in metrics)
-        self.metrics = {
-            f"{prefix}_{key}": float(np.mean([metrics[key] for metrics in self.per_file.values() if key in metrics]))
-            for key in keys
-        }
-        if len(keys) < 2 and not self.trainer.sanity_checking:
+        self.metrics = mean_scores(prefix, self.per_file)
+        if len(self.metrics) < 2 and not alone and not self.trainer.sanity_checking:
             raise ValueError(
                 "all of the audio to be scored is silent or was skipped; repair it, or choose other files with val_path"
             )

@@ -20,7 +20,7 @@ from ..core.events import Events
 from ..core.files import atomic
 from . import checkpoints
 from .data import BankData, Batch, Item
-from .scoring import Scored, gather
+from .scoring import Entrant, Scored, gather
 
 
 def plain(value: Any) -> Any:
@@ -178,15 +178,20 @@ class BankTask(Scored):
         """An item's events and reconstruction under ``bank``, for the report, if the task has such things."""
         return ()
 
+    def entrants(self, batches: Callable[[], Iterable[Batch]]) -> dict[str, Entrant]:
+        """Other banks, by name, with their scores on these validation batches. Every rank calls it.
+
+        One named "trained" takes the place of the run's best step.
+        """
+        return {}
+
     def compare(self, data: BankData, batches: Callable[[], Iterable[Batch]]) -> dict[str, Any]:
-        """More entries for the summary, such as a control's scores on these validation batches. Every rank calls it."""
+        """More entries for the summary, which may use these validation batches. Every rank calls it."""
         return {}
 
     def remarks(self, summary: dict[str, Any]) -> list[str]:
         """Sentences for the closing words and the report, after the scores."""
-        return (
-            [] if summary["best_step"] else [f"Training gained nothing, so the starting bank was kept; {self.advice}."]
-        )
+        return [] if summary["best_step"] else [f"Training gained nothing; {self.advice}."]
 
     def keep(self) -> dict[str, Any]:
         """Plain values to remember of a best step, just after its validation.
@@ -194,6 +199,10 @@ class BankTask(Scored):
         One whose key ends in ".json" is a document, and the run's folder gets it as a file.
         """
         return {}
+
+    def portrait(self, kept: Gammatone, held_out: list[Item]) -> tuple[list[str], str] | None:
+        """Sentences on what the bank says of the sound, and the HTML of a table of its filters, for the report."""
+        return None
 
     def sections(self, best: Gammatone, held_out: list[Item], kept: dict[str, Any]) -> dict[str, str]:
         """More of the report, as headings and HTML. ``kept`` is from the best step."""
