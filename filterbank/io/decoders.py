@@ -102,7 +102,7 @@ def _examine(path: str, stamp: tuple[int, int]) -> Source:
     try:
         seen = ffmpeg.survey(path)
         if seen.broken or seen.seconds > header.frames / header.rate + _SLACK:
-            return _by_ffmpeg(path, stamp, seen, "has damaged or missing frames" * (seen.broken and seen.kind == "mp3"))
+            return _by_ffmpeg(path, stamp, seen)
     except EOFError as error:
         return found._replace(doubt=found.doubt or f"may not be read to its end: {error}" * header.compressed)
     if seen.kind == "mp3" and seen.stated is None:  # Its length is then a guess from the first frame's bit rate.
@@ -110,7 +110,8 @@ def _examine(path: str, stamp: tuple[int, int]) -> Source:
     return found._replace(kind=seen.kind)
 
 
-def _by_ffmpeg(path: str, stamp: tuple[int, int], seen: ffmpeg.Survey, doubt: str = "") -> Source:
+def _by_ffmpeg(path: str, stamp: tuple[int, int], seen: ffmpeg.Survey) -> Source:
+    doubt = "has damaged or missing frames" * (seen.broken and seen.kind in ("mp3", "aac"))  # They carry no times.
     doubt = "is two files joined end to end, and only the first is read" if seen.joined else doubt
     return Source(path, stamp, *ffmpeg.form(path), None, by_ffmpeg=True, kind=seen.kind, doubt=doubt)
 

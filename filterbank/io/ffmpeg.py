@@ -7,12 +7,15 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from .sndfile import TAGS
+
 # Containers that hold their own audio. Left to itself, FFmpeg would follow a playlist to other files or hosts.
 _CONTAINERS = "mp3,aac,mov,flac,ogg,matroska,asf,amr,ape,wv,ac3,eac3,caf,avi,mpegts"
 BARE = ("mp3", "aac", "ac3", "eac3")  # Frames without a container, which can be decoded from any one of them on.
 # FFmpeg guesses the length of the others.
 _STATE_THEIR_LENGTH = ("mov", "flac", "ogg", "matroska", "asf", "ape", "wv", "caf", "avi")
-_JITTER = {"vorbis": 0.1, "wmav1": 0.3, "wmav2": 0.3, "wmapro": 0.3}  # seconds by which a whole file's times wander
+# The seconds by which a whole file's times wander, by codec or by container
+_JITTER = {"vorbis": 0.1, "wmav1": 0.15, "wmav2": 0.15, "wmapro": 0.3, "mpegts": 0.015}
 _USUAL_JITTER, _AFTER_A_FAULT, _LONGEST_HOLE = 0.05, 0.002, 3600.0
 
 
@@ -52,7 +55,11 @@ def _opened(raw: BinaryIO, kind: str | None = None) -> Iterator[tuple[Any, Any]]
 
 
 def survey(path: str) -> Survey:
-    with open(path, "rb") as raw, _opened(raw) as (container, stream):
+    with (
+        open(path, "rb") as raw,
+        _opened(raw) as (container, stream),
+        mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
         kind, tick = container.format.name.partition(",")[0], float(stream.time_base)
         total, due, end, broken, suspect = 0, None, 0, False, 0
         for packet in container.demux(stream):
@@ -62,10 +69,13 @@ def survey(path: str) -> Survey:
             suspect += bool(suspect or (total and kind == "mp3" and bytes(memoryview(packet)[:1]) != b"\xff"))
             late = 0 if None in (due, packet.pts) else (packet.pts - due) * tick
             broken = broken or packet.is_corrupt or suspect > 3 or late > _jitter(stream)
-            total, end = total + (packet.duration or 0), max(end, (packet.pos or 0) + packet.size)
+            place = packet.pos or 0
+            if kind == "aac":  # FFmpeg passes over what is no AAC frame without a word, and miscounts the bytes.
+                place = data.find(bytes(packet), end)
+                broken = broken or (place > end > 0 and not data[end : end + 8].startswith(TAGS))
+            total, end = total + (packet.duration or 0), max(end, place + packet.size)
             due = None if packet.pts is None else packet.pts + (packet.duration or 0)
-        with mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            joined = kind not in BARE and data.find(data[:12], end) > 0
+        joined = kind not in BARE and data.find(data[:12], end) > 0
         return Survey(kind, total * tick, _stated(container, stream), broken, joined)
 
 
@@ -98,10 +108,11 @@ def blocks(
     """
     with _opened(raw, kind) as (container, stream):
         tick, stated, first = float(stream.time_base), _stated(container, stream), stream.start_time or 0
-        if start:
-            container.seek(first + int(start / rate / tick), stream=stream)
+        since = first + int(start / rate / tick) if start else None
+        if since is not None:
+            container.seek(since, stream=stream)
         done, origin, faulty = 0, None, False  # The origin is the container's time of sample 0.
-        for frame in _frames(container, stream):
+        for frame in _frames(container, stream, since):
             if frame is None:
                 faulty = True
                 continue
@@ -133,11 +144,13 @@ def ends_early(seconds: float, stated: float) -> str:
     return f"gives only {seconds:.3f} s of the {stated:.3f} s that it claims"
 
 
-def _frames(container: Any, stream: Any) -> Iterator[Any]:
-    """The frames, with ``None`` for each packet that is damaged."""
+def _frames(container: Any, stream: Any, since: int | None = None) -> Iterator[Any]:
+    """The frames, with ``None`` for each damaged packet. A seek can land seconds ahead of the tick ``since``."""
     import av
 
     for packet in container.demux(stream):
+        if since is not None and packet.pts is not None and packet.duration and packet.pts + packet.duration <= since:
+            continue
         try:
             frames = packet.decode()
         except av.FFmpegError:
@@ -147,7 +160,7 @@ def _frames(container: Any, stream: Any) -> Iterator[Any]:
 
 
 def _jitter(stream: Any) -> float:
-    return _JITTER.get(stream.codec_context.name, _USUAL_JITTER)
+    return _JITTER.get(stream.codec_context.name, _JITTER.get(stream.container.format.name, _USUAL_JITTER))
 
 
 def _stated(container: Any, stream: Any) -> float | None:

@@ -12,11 +12,11 @@ from ..core import limits
 
 _PLAIN = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # No sample of these depends on the one before.
 _WIDTHS = {"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4}
-_TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
+TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
 _OPEN_ENDED = range(0x7FFF0000, 2**32)  # What programs that write to a pipe put for a size
 # libsndfile mends a header that claims too much, and says so only in its log.
-_MENDED = re.compile(r"(\d+) \(should be (\d+)\)")
-_CUT = re.compile(r"truncated|lacks an end-of-stream|ended unexpectedly|does not match value from", re.IGNORECASE)
+_MENDED = re.compile(r"(?:data|SSND|riff|Riff size|Data Size) *: (\d+) \(should be (\d+)\)")
+_CUT = re.compile(r"truncated|lacks an end-of-stream|ended unexpectedly", re.IGNORECASE)
 
 
 class Header(NamedTuple):
@@ -47,7 +47,10 @@ def header(path: str, size: int) -> Header:
         plain, compressed = file.seekable() and file.subtype.startswith(_PLAIN), file.format in ("MP3", "OGG")
         found, log = Header(file.samplerate, file.channels, file.frames, plain, compressed, ""), file.extra_info
         width = _WIDTHS.get(file.subtype, 0) * file.channels * (file.format in ("WAV", "WAVEX", "AIFF"))
-    seconds, sizes = found.frames / found.rate, ((int(a), int(b)) for a, b in _MENDED.findall(log))
+        reads_on = file.format == "W64"  # to the end of the file, whatever its header says
+    seconds, sizes = found.frames / found.rate, [(int(a), int(b)) for a, b in _MENDED.findall(log)]
+    if reads_on and (extra := max((real - claim for claim, real in sizes), default=0)) > 1024:
+        return found._replace(doubt=f"goes on for {extra:,} bytes after its header's end, and they are read as sound")
     if _CUT.search(log) or any(0.5 * size < real < claim - 16 and claim not in _OPEN_ENDED for claim, real in sizes):
         found = found._replace(doubt=f"is cut short, and only its first {seconds:.3f} s are there")
     if compressed or not found.frames or (width and 0 <= size - width * found.frames <= 1024):
@@ -116,4 +119,4 @@ def _after_the_audio(path: str) -> int | None:
 def _starts_a_tag(head: bytes, room: int) -> bool:
     """A chunk's name is four printable characters, and its size fits in the file."""
     size = min(int.from_bytes(head[4:8], "little"), int.from_bytes(head[4:8], "big"))
-    return head.startswith(_TAGS) or (bool(re.match(rb"[ -~\xa9]{4}", head)) and size <= room)
+    return head.startswith(TAGS) or (bool(re.match(rb"[ -~\xa9]{4}", head)) and size <= room)

@@ -80,13 +80,15 @@ def _by_seeking(source: Source, first: int, last: int) -> np.ndarray | None:
     wanted, count, seen, found = slice(low, high + 1), high + 1 - low, [], []
     if count < 1:
         return None
+    sizes = np.diff(edges[low : high + 2]).tolist()
     try:
         for block in itertools.islice(source.blocks(int(edges[begin]), _STEP), 2 * (high + 1 - begin) + 16):
             seen.append(block)
-            if len(seen) < count or [len(block) for block in seen[-count:]] != np.diff(edges[low : high + 2]).tolist():
+            run = [*seen[-count:-1], block[: sizes[-1]]]  # Entered midway, an MP3 keeps the padding at its end.
+            if list(map(len, run)) != sizes:
                 continue
-            if all(zlib.crc32(block.data) == want for block, want in zip(seen[-count:], sums[wanted], strict=True)):
-                found = seen[-count:]
+            if all(zlib.crc32(block.data) == want for block, want in zip(run, sums[wanted], strict=True)):
+                found = run
                 break
             if first > _FAR and len(seen) > high - begin and (found := _alike(source, seen, sketches[wanted])):
                 break
