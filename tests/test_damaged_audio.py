@@ -121,7 +121,7 @@ def test_a_harmed_file_keeps_its_time_or_is_named_once(whole, tmp_path, name, ho
 @pytest.mark.parametrize(("name", "how"), [("a.ogg", "flipped"), ("opus.ogg", "flipped"), ("a.webm", "zeroed")])
 def test_a_hole_is_filled_with_silence(tmp_path, name, how):
     want = read(write(path := tmp_path / name, sound(10)))[0]
-    path.write_bytes(harmed(path.read_bytes(), how, np.random.default_rng(3)))  # a quarter of the way in
+    path.write_bytes(harmed(path.read_bytes(), how, np.random.default_rng(11)))  # about three tenths of the way in
     got, (said,) = read(path)
     assert name in said
     assert len(got) == pytest.approx(len(want), abs=0.03 * RATE)
