@@ -13,14 +13,15 @@ from typing import Any, NoReturn
 import torch
 import yaml
 from jsonargparse import Namespace
-from lightning.pytorch import Trainer
+from jsonargparse.typing import register_type
 from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.callbacks.timer import Interval
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple, instantiate_class
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from ..training import layering
-from ..training.checkpoints import SafeCheckpoints
 from ..training.data import BankData
+from ..training.options import make_trainer
 from ..training.results import Results
 from ..training.run import Run
 from ..training.task import BankTask
@@ -60,6 +61,9 @@ _NOISE = (
     r"(?s).*jsonargparse.*deprecat",
     r"(?s).*deprecated in v\d",
 )
+# Some callbacks have defaults that are not plain values, and a run's config must hold them.
+register_type(torch.device, fail_already_registered=False)
+yaml.SafeDumper.add_representer(Interval, lambda dumper, value: dumper.represent_str(value.value))
 _HELP = "; see `filterbank fit --help`"
 
 
@@ -165,12 +169,7 @@ class _Command(LightningCLI):
         if options.accelerator == "auto" and str(options.devices) == "1" and self.model.prefers_cpu(data):
             options.accelerator = "cpu"
         extras = [self.run if command == "fit" else Results()]
-        if options.enable_progress_bar is not False and not any(
-            "Progress" in type(c).__name__ for c in _listed(options.callbacks)
-        ):
-            extras.append(_ProgressBar())
-        plugins = [*_listed(options.plugins), SafeCheckpoints()]
-        self.trainer = Trainer(**{**options, "callbacks": _listed(options.callbacks) + extras, "plugins": plugins})
+        self.trainer = make_trainer({**options}, self.model, extras, _ProgressBar())
         if self.trainer.is_global_zero:
             ranks = f", in {self.trainer.world_size} processes" * (self.trainer.world_size > 1)
             print(f"Running on {self.trainer.strategy.root_device.type}{ranks}.")
@@ -209,10 +208,6 @@ class _Command(LightningCLI):
 def _adam(task: type[BankTask]) -> dict[str, Any]:
     """What --optimizer.* flags change. Without any, the config names no optimiser and the task chooses."""
     return {"class_path": "torch.optim.Adam", "init_args": {"lr": task.default_lr}}
-
-
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list) else [value]
 
 
 def _build(config: Any, first: Any) -> Any:

@@ -48,6 +48,9 @@ class Batch:
     problems: dict[str, str]
     fatal: list[str]
 
+    def __len__(self) -> int:
+        return len(self.names)
+
 
 def collate(items: Sequence[Item]) -> Batch:
     events = zip(*(item.events or _NO_EVENTS for item in items), strict=True)
