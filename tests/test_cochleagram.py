@@ -22,6 +22,7 @@ from filterbank.ops.energy import Framing, Slopes, blocks
 from filterbank.ops.energy import cpu as recursive
 from filterbank.ops.energy import fft as blockwise
 from filterbank.ops.energy.cpu.design import _widest_strides
+from filterbank.ops.energy.sections import CLOSE
 
 
 def definition(bank, x, hop, win):
@@ -113,7 +114,7 @@ def test_slopes_hold_at_each_filter_s_own_stride(real_data, name, order):
 @pytest.mark.parametrize("stride", [2, 3, 4, 6, 8])
 def test_tones_that_beat_against_a_stride(order, stride):
     """The widest filter that gets this stride, under pairs of tones that lie all across its skirts."""
-    widest = _widest_strides(np.array([order]), np.ones(1), 10**6)[0, 0] / stride * 16000 / (2 * np.pi)
+    widest = _widest_strides(np.array([order]), np.ones(1), 10**6, CLOSE.fit)[0, 0] / stride * 16000 / (2 * np.pi)
     bank = Gammatone(16000, center_freq=4100, order=order, bandwidth=0.999 * widest, trainable=True)
     win = 400 if order > 3 else 3200  # A filter that is long beside its window would go by FFT.
     assert strides(bank, win)[0][0] == stride

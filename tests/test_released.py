@@ -16,6 +16,8 @@ from filterbank.cli import main
 
 STORED = ROOT / "tests/stored"
 RELEASES = pytest.mark.parametrize(("version", "release"), [(1, released), (2, released_2)], ids=["1", "2"])
+# A default that was improved on purpose. Stored configs name the old value, and so keep it.
+NEW_DEFAULTS = {("filterbank.training.LabelledFolder", "max_seconds"): "None"}
 pytestmark = pytest.mark.filterwarnings("ignore:.*too thin to invert")
 
 
@@ -38,6 +40,7 @@ def test_every_released_name_takes_its_released_arguments(version):
     for name, old in json.loads((STORED / f"surface-{version}.json").read_text()).items():
         assert name in now
         if old is not None:
+            old = [[own, kind, NEW_DEFAULTS.get((name, own), default)] for own, kind, default in old]
             assert [argument for argument in old if argument not in now[name]] == [], name
             placed = [argument for argument in old if argument[1] == "POSITIONAL_OR_KEYWORD"]
             assert now[name][: len(placed)] == placed, name

@@ -119,7 +119,7 @@ def test_triton_compiles_again_when_a_constant_of_the_design_changes():
         from filterbank.ops.energy import sections
         from filterbank.ops.energy.triton import design
         for change in (1, 1, 2):
-            sections.TOLERANCE *= change
+            sections.ROUNDING *= change
             print(importlib.reload(design).design.cache_key.replace(" ", ""))
     """
     env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}

@@ -19,7 +19,7 @@ HAS_TRITON = importlib.util.find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 _CAN_BUILD = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))  # Triton compiles its launcher.
 _REFERENCES = ("masked", "grouped", "reference")
-_ENGINES = (*_REFERENCES, "auto", "fft", "recursive", "triton", "cpu")  # of all the operations together
+_ENGINES = (*_REFERENCES, "auto", "fast", "fft", "recursive", "triton", "cpu")  # of all the operations together
 _verdicts: dict[tuple[torch.device, str], bool] = {}
 Backend = TypeVar("Backend")
 

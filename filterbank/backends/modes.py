@@ -46,12 +46,15 @@ def full_precision(x: Tensor) -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext()
 
 
-def unrecorded_op(name: str, function: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
-    """Register an operation that autograd never records. It is cheaper to call than a ``custom_op``."""
-    torch.library.define(f"filterbank::{name}", torch.library.infer_schema(function, mutates_args=()))
-    torch.library.impl(f"filterbank::{name}", "default", function)
-    torch.library.register_fake(f"filterbank::{name}", fake)
-    return getattr(torch.ops.filterbank, name).default
+def operation(name: str) -> Callable[[Callable[..., Any]], Any]:
+    """Register a function as a torch operation. ``custom_op`` is dearer, and its first call imports the compiler."""
+
+    def register(function: Callable[..., Any]) -> Any:
+        torch.library.define(f"filterbank::{name}", torch.library.infer_schema(function, mutates_args=()))
+        torch.library.impl(f"filterbank::{name}", "default", function)
+        return getattr(torch.ops.filterbank, name).default
+
+    return register
 
 
 def only_wanted(grads: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:

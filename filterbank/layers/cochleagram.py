@@ -41,7 +41,8 @@ class Cochleagram(FrameLayer, StreamLayer):
         win_length: Samples in the window; ``None`` is 25 ms.
         compression: ``"pcen"`` (trainable, kept as ``.pcen``), ``"log"`` for ``log(E + 1e-10)``, ``"db"`` for the
             same in decibels, ``"power"`` for the cube root, or ``None`` for ``E``.
-        engine: ``"auto"``, ``"recursive"``, ``"fft"``, ``"triton"``, or the references ``"grouped"`` and ``"masked"``.
+        engine: ``"auto"``; ``"fast"``, which gives up some accuracy in quiet frames for speed; one of the methods
+            ``"recursive"``, ``"fft"`` and ``"triton"``; or the references ``"grouped"`` and ``"masked"``.
         center: Make ``T // hop + 1`` frames, with frame ``m`` centred on sample ``m hop``.
         align: Advance each band by its filter's delay, so that a click is upright. The advances are set now, from the
             bank as it is, and are saved with the layer.

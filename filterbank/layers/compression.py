@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from ..backends.precision import floored
 from ..core import checks, limits
 from ..ops import pcen
+from ..ops.energy.framing import FLOOR
 from .base import as_rows, from_rows
 from .file import Saveable
 
-FLOOR = 1e-10
 _BOUNDS = {"smoothing": (pcen.MIN_SMOOTHING, 1.0), "alpha": (0.01, 1.0), "delta": (1e-3, 1e3), "root": (0.01, 1.0)}
 _LOGS = [(math.log(low), math.log(high / low)) for low, high in _BOUNDS.values()]
 

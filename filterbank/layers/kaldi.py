@@ -29,7 +29,7 @@ _ONLY_DEFAULT = {
 class KaldiFbank(MelLayer):
     """See :func:`filterbank.presets.kaldi`."""
 
-    def __init__(self, *, trainable: Any = False, **options: Any) -> None:
+    def __init__(self, *, trainable: Any = False, engine: str = "auto", **options: Any) -> None:
         given = _checked(options)
         rate = checks.whole("sample_frequency", given["sample_frequency"])
         win, hop = (int(rate * given[name] * 0.001) for name in ("frame_length", "frame_shift"))
@@ -42,7 +42,8 @@ class KaldiFbank(MelLayer):
         window = _window(given["window_type"], win, given["blackman_coeff"])
         noise_gain = float(window.square().sum())
         as_hann = 1.5 * float(window.sum()) ** 2 / noise_gain  # the Hann window with the same noise bandwidth
-        super().__init__(mel._replace(mel_scale="kaldi"), as_hann, noise_gain, 1.0 + given["use_power"], trainable)
+        power = 1.0 + given["use_power"]
+        super().__init__(mel._replace(mel_scale="kaldi"), as_hann, noise_gain, power, trainable, engine)
         self.options, self.win_length, self.hop_length = given, win, hop
         self.snip_edges, self.centred, self.dither = given["snip_edges"], given["remove_dc_offset"], given["dither"]
         self.emphasis, self.logarithm = given["preemphasis_coefficient"], given["use_log_fbank"]
@@ -75,10 +76,10 @@ class KaldiFbank(MelLayer):
         return from_rows(out.transpose(1, 2).to(self._result_dtype(waveform)), waveform, 1)
 
     def arguments(self) -> dict[str, Any]:
-        return dict(self.options)
+        return self.options | super().arguments()
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self.options.items() if value != _DEFAULTS[name])
+        return ", ".join(f"{key}={value!r}" for key, value in self.arguments().items() if value != _DEFAULTS.get(key))
 
     def _frame_energy(self, rows: Tensor, count: int) -> Tensor:
         """``(B, 1, count)`` sums of squares, before the pre-emphasis and the window."""

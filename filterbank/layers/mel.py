@@ -79,10 +79,10 @@ class MelLayer(FrameLayer):
 
     hop_length: int
 
-    def __init__(self, mel: Mel, win: float, noise_gain: float, power: float, trainable: object) -> None:
+    def __init__(self, mel: Mel, win: float, noise_gain: float, power: float, trainable: object, engine: str) -> None:
         if not 0.25 <= checks.number("power", power) <= 8:
             raise ValueError(f"power must be from 0.25 to 8, got {power}")
-        super().__init__(stand_ins(mel, win, noise_gain, float(power), trainable), "auto", align=True)
+        super().__init__(stand_ins(mel, win, noise_gain, float(power), trainable), engine, align=True)
         self.sample_rate, self.n_fft, self.n_mels, self.f_min, self.f_max, self.norm, self.mel_scale = mel
         self.power, self._pooled = float(power), 2 * round(POOLING * win / 2)
         if empty := int((mel.triangles().sum(1) == 0).sum()):
@@ -91,6 +91,10 @@ class MelLayer(FrameLayer):
                 "are zero, here as in a mel spectrogram; use fewer mels or a larger n_fft",
                 stacklevel=3,
             )
+
+    def arguments(self) -> dict[str, Any]:
+        """Without a default engine, so that the fingerprints in ledgers of features still match."""
+        return {} if self.engine == "auto" else {"engine": self.engine}
 
     def replace_bank(self, bank: Any) -> None:
         if (check_bank(bank).sample_rate, bank.n_filters) != (self.sample_rate, self.n_mels):

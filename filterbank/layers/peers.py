@@ -15,8 +15,9 @@ _PAD_MODES = ("constant", "reflect", "symmetric", "edge")
 class WhisperFeatures(MelLayer):
     """See :func:`filterbank.presets.whisper`."""
 
-    def __init__(self, n_mels: int = 80, *, trainable: Any = False) -> None:
-        super().__init__(Mel(16000, 400, n_mels, 0.0, 8000.0, "slaney", "slaney").checked(), 400, 150.0, 2.0, trainable)
+    def __init__(self, n_mels: int = 80, *, trainable: Any = False, engine: str = "auto") -> None:
+        mel = Mel(16000, 400, n_mels, 0.0, 8000.0, "slaney", "slaney").checked()
+        super().__init__(mel, 400, 150.0, 2.0, trainable, engine)
         self.hop_length = 160
 
     def forward(self, audio: Tensor) -> Tensor:
@@ -30,7 +31,7 @@ class WhisperFeatures(MelLayer):
         return from_rows(out.to(self._result_dtype(audio)), audio, 1)
 
     def arguments(self) -> dict[str, Any]:
-        return {"n_mels": self.n_mels}
+        return {"n_mels": self.n_mels} | super().arguments()
 
 
 class LibrosaMel(MelLayer):
@@ -53,13 +54,14 @@ class LibrosaMel(MelLayer):
         htk: bool = False,
         norm: str | None = "slaney",
         trainable: Any = False,
+        engine: str = "auto",
     ) -> None:
         if not isinstance(window, str) or window != "hann":
             raise ValueError(f'window must be "hann", got {window!r:.40}; no other kind can be matched')
         checks.choice("pad_mode", pad_mode, _PAD_MODES)
         mel = Mel(sr, n_fft, n_mels, fmin, fmax, norm, "htk" if checks.flag("htk", htk) else "slaney").checked()  # type: ignore[arg-type]
         win = mel.window(win_length)
-        super().__init__(mel, win, 3 * win / 8, power, trainable)
+        super().__init__(mel, win, 3 * win / 8, power, trainable, engine)
         self.hop_length = win // 4 if hop_length is None else checks.whole("hop_length", hop_length)
         limits.enforce("hop_length", self.hop_length, limits.TAPS, "it counts samples")
         self.win_length, self.center, self.pad_mode = win, checks.flag("center", center), pad_mode
@@ -78,4 +80,4 @@ class LibrosaMel(MelLayer):
     def arguments(self) -> dict[str, Any]:
         names = "n_fft hop_length win_length center pad_mode power n_mels norm"
         renamed = {"sr": self.sample_rate, "fmin": self.f_min, "fmax": self.f_max, "htk": self.mel_scale == "htk"}
-        return renamed | {name: getattr(self, name) for name in names.split()}
+        return renamed | {name: getattr(self, name) for name in names.split()} | super().arguments()

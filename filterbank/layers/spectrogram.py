@@ -26,6 +26,7 @@ class GammatoneSpectrogram(MelLayer):
 
     Args:
         trainable: Names of the quantities of ``.bank`` that get gradients. ``True`` is all five.
+        engine: As for :class:`Cochleagram`.
 
     >>> GammatoneSpectrogram(16000, n_mels=80, hop_length=160)(torch.randn(2, 16000)).shape
     torch.Size([2, 80, 101])
@@ -51,6 +52,7 @@ class GammatoneSpectrogram(MelLayer):
         norm: str | None = None,
         mel_scale: str = "htk",
         trainable: bool | str | Iterable[str] = False,
+        engine: str = "auto",
     ) -> None:
         mel = Mel(sample_rate, n_fft, n_mels, f_min, f_max, norm, mel_scale).checked()  # type: ignore[arg-type]
         win = mel.window(win_length)
@@ -59,7 +61,7 @@ class GammatoneSpectrogram(MelLayer):
         checks.choice("pad_mode", pad_mode, ("reflect", "constant", "replicate", "circular"))
         checks.choice("onesided", onesided, (None, True))
         noise_gain = 3 * win / 8 / mel.n_fft if normalized == "frame_length" else 1.0 if normalized else 3 * win / 8
-        super().__init__(mel, win, noise_gain, power, trainable)
+        super().__init__(mel, win, noise_gain, power, trainable, engine)
         self.win_length, self.pad = win, checks.whole("pad", pad, 0)
         self.hop_length = win // 2 if hop_length is None else checks.whole("hop_length", hop_length)
         limits.enforce("hop_length or pad", max(self.hop_length, self.pad), limits.TAPS, "both count samples")
@@ -88,7 +90,7 @@ class GammatoneSpectrogram(MelLayer):
         return count * (count > 0)
 
     def arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _PLAIN.split()}
+        return {name: getattr(self, name) for name in _PLAIN.split()} | super().arguments()
 
     def uncompressed(self) -> "GammatoneSpectrogram":
         """A layer on the same bank that gives this one's energies."""

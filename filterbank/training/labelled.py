@@ -18,6 +18,7 @@ from ..io.tables import read_table
 from .corpus import MAX_VALIDATION_FILES, FileData, Recording, some_of
 from .data import Item, Items
 
+_LEAST_CROP = 1.5  # seconds
 _ALIASES = {"filename": "file", "file_name": "file", "path": "file", "class": "label", "category": "label"}
 
 
@@ -49,10 +50,11 @@ class LabelledFolder(FileData):
         label_pattern: A regular expression whose first group, in the file's name, is the label.
         test_pattern: Files whose relative path, written with /, matches this are the test set. They are never trained
             or validated on.
-        max_seconds: Longer files are cropped: at random for training, and to their middle otherwise.
+        max_seconds: Longer files are cropped: at random for training, and to their middle otherwise. Unless it is
+            given, it is 10, and training takes a random half of each file, or 1.5 s if that is more.
     """
 
-    _by_class = True
+    _by_class, _halves = True, False
 
     def __init__(
         self,
@@ -60,7 +62,7 @@ class LabelledFolder(FileData):
         labels: str | None = None,
         label_pattern: str | None = None,
         test_pattern: str | None = None,
-        max_seconds: float = 10.0,
+        max_seconds: float | None = None,
         batch_size: int = 32,
         **kwargs: Any,
     ) -> None:
@@ -74,7 +76,8 @@ class LabelledFolder(FileData):
         if self.label_pattern and not self.label_pattern.groups:
             raise ValueError(f"label_pattern must have a (group) around the label, got {label_pattern!r}")
         self.labels = labels
-        self.max_seconds = checks.number("max_seconds", max_seconds, 0)
+        self.max_seconds = 10.0 if max_seconds is None else checks.number("max_seconds", max_seconds, 0)
+        self._halves = max_seconds is None
         self._tables: dict[str, dict[str, str]] = {}
 
     def state_dict(self) -> dict[str, Any]:
@@ -147,9 +150,11 @@ class LabelledFolder(FileData):
             if label is not None and label not in index:
                 raise ValueError(f"{recording.path} is labelled {label!r}, which is not among the task's classes")
             numbers.append(0 if label is None else index[label])
-        return _Clips(
-            recordings, numbers, bank.sample_rate, max(1, round(self.max_seconds * bank.sample_rate)), part == "train"
-        )
+        rate, train = bank.sample_rate, part == "train"
+        sizes = [max(1, round(self.max_seconds * rate))] * len(recordings)
+        if train and self._halves:  # A network that always sees the same few clips learns them by heart.
+            sizes = [min(max(r.length(rate) // 2, round(_LEAST_CROP * rate)), sizes[0]) for r in recordings]
+        return _Clips(recordings, numbers, rate, sizes, train)
 
 
 def _compiled(name: str, pattern: str | None) -> re.Pattern[str] | None:
@@ -160,8 +165,10 @@ def _compiled(name: str, pattern: str | None) -> re.Pattern[str] | None:
 
 
 class _Clips(Items):
-    def __init__(self, recordings: Sequence[Recording], labels: list[int], rate: int, size: int, train: bool) -> None:
-        self.recordings, self.labels, self.rate, self.size, self.train = recordings, labels, rate, size, train
+    def __init__(
+        self, recordings: Sequence[Recording], labels: list[int], rate: int, sizes: list[int], train: bool
+    ) -> None:
+        self.recordings, self.labels, self.rate, self.sizes, self.train = recordings, labels, rate, sizes, train
 
     def __len__(self) -> int:
         return len(self.recordings)
@@ -170,8 +177,7 @@ class _Clips(Items):
         return self.recordings[index].path
 
     def read(self, index: int, random: np.random.Generator) -> Item:
-        spare = max(self.recordings[index].length(self.rate) - self.size, 0)
+        name, size = self.name(index), self.sizes[index]
+        spare = max(self.recordings[index].length(self.rate) - size, 0)
         start = int(random.integers(spare + 1)) if self.train else spare // 2
-        return Item(
-            self.name(index), read_segment(self.name(index), self.rate, start, self.size), label=self.labels[index]
-        )
+        return Item(name, read_segment(name, self.rate, start, size), label=self.labels[index])

@@ -119,10 +119,11 @@ def totals(_: Any, base: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         rows = [builder.load(address(builder, args[0], _INT(row * LANES)), align=4) for row in range(LANES)]
-        even, odd = (_lanes(list(range(first, 2 * LANES, 2))) for first in (0, 1))
-        while len(rows) > 1:
-            pairs = zip(rows[::2], rows[1::2], strict=True)
-            rows = [builder.fadd(builder.shuffle_vector(*p, even), builder.shuffle_vector(*p, odd)) for p in pairs]
+        while len(rows) > 1:  # Each step halves the rows, by shuffles that are one instruction on any CPU.
+            half = len(rows) // 2
+            orders = [_lanes([(i & ~half | side) + LANES * bool(i & half) for i in range(LANES)]) for side in (0, half)]
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.fadd(*(builder.shuffle_vector(*pair, order) for order in orders)) for pair in pairs]
         return rows[0]
 
     return vector(base), emit

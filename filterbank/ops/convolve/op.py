@@ -35,24 +35,24 @@ ENGINES = {
 DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 
-@torch.library.custom_op("filterbank::convolve", mutates_args=())
+@modes.operation("convolve")
 def convolve(x: Tensor, taps: Tensor, start: int, length: int, summed: bool, backend: str) -> Tensor:
     return DISPATCH.load(backend).convolve(x, taps, Span(start, length, summed))
 
 
-@convolve.register_fake
+@torch.library.register_fake(convolve)
 def _(x: Tensor, taps: Tensor, start: int, length: int, summed: bool, backend: str) -> Tensor:
     return taps.new_empty(x.size(0), 1 if summed else taps.size(0), length)
 
 
-@torch.library.custom_op("filterbank::convolve_backward", mutates_args=())
+@modes.operation("convolve_backward")
 def convolve_backward(
     grad: Tensor, x: Tensor, taps: Tensor, start: int, for_x: bool, for_taps: bool, backend: str
 ) -> tuple[Tensor, Tensor]:
     return DISPATCH.load(backend).gradients(grad, x, taps, start=start, for_x=for_x, for_taps=for_taps)
 
 
-@convolve_backward.register_fake
+@torch.library.register_fake(convolve_backward)
 def _(
     grad: Tensor, x: Tensor, taps: Tensor, start: int, for_x: bool, for_taps: bool, backend: str
 ) -> tuple[Tensor, Tensor]:
@@ -77,4 +77,4 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *grads, None, None, None, None
 
 
-convolve.register_autograd(_backward, setup_context=_keep)
+torch.library.register_autograd(convolve, _backward, setup_context=_keep)

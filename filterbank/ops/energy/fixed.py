@@ -46,10 +46,10 @@ class FixedStream:
         recipe, framing, engine = taps.normalised(stream.recipe, "auto"), stream.framing, stream.engine
         self.hop, self.filters, self.lead = framing.hop, len(recipe.filters.order), (framing.end - 1) // framing.hop
         self.windows, self.cascade = _windows(framing, self.lead), None
-        if op.DISPATCH.supporting(engine, recipe.filters.order.float(), recipe, framing) == "cpu":
+        if accuracy := op.cpu_accuracy(op.DISPATCH.supporting(engine, recipe.filters.order.float(), recipe, framing)):
             from .cpu.cascades import cascades
 
-            if (found := cascades(recipe, framing)) is not None:
+            if (found := cascades(recipe, framing, accuracy)) is not None:
                 size = max(n for n in range(1, _BLOCK + 1) if self.hop % n == 0)
                 self.cascade = _Blocks(*found, size if size >= 8 else self.hop)
         if self.cascade is None:

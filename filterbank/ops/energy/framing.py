@@ -11,6 +11,8 @@ from ...backends.precision import for_products
 from ...core import streams
 from ...core.filters import unpack
 
+FLOOR = 1e-10  # Compression adds this to each energy: 100 dB under full scale.
+
 
 class Framing(NamedTuple):
     """Frame ``m`` of ``count`` pools the ``win`` samples before ``end + m * hop``. The filters have ``size`` taps.

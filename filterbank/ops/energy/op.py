@@ -13,6 +13,7 @@ from ...backends.choice import Dispatcher
 from ...core.filters import Filters, Recipe, pack, unpack
 from . import fft
 from .framing import Framing, Slopes
+from .sections import CLOSE, FAST, Accuracy
 
 
 class Backend(Protocol):
@@ -29,6 +30,7 @@ class Backend(Protocol):
 # The recursions are float32, and accurate to match. Float64 goes by FFT, which keeps its precision.
 ENGINES = {
     "auto": ("triton", "cpu", "mps", "fft"),
+    "fast": ("triton_fast", "cpu_fast", "mps", "fft"),
     "masked": (),
     "grouped": (),
     "fft": ("fft",),
@@ -36,6 +38,11 @@ ENGINES = {
     "recursive": ("cpu", "fft"),
 }
 DISPATCH = Dispatcher[Backend](__name__, ENGINES)
+
+
+def cpu_accuracy(backend: str) -> Accuracy | None:
+    """The tolerances of a back end, if it is the CPU's recursion."""
+    return {"cpu": CLOSE, "cpu_fast": FAST}.get(backend)
 
 
 def listed(framing: Framing) -> list[int]:
@@ -47,7 +54,8 @@ def _framing(fields: list[int]) -> Framing:
     return Framing(size, hop, win, end, count, lags)
 
 
-def _energy(x: Tensor, packed: Tensor, framing: list[int], backend: str) -> Tensor:
+@modes.operation("energy")
+def energy(x: Tensor, packed: Tensor, framing: list[int], backend: str) -> Tensor:
     return DISPATCH.load(backend).energy(x, packed, _framing(framing), Slopes())[0]
 
 
@@ -55,23 +63,23 @@ def _energy_fake(x: Tensor, packed: Tensor, framing: list[int], backend: str) ->
     return x.new_empty(x.size(0), packed.size(1), _framing(framing).count)
 
 
-energy = modes.unrecorded_op("energy", _energy, _energy_fake)
+torch.library.register_fake(energy, _energy_fake)
 
 
-@torch.library.custom_op("filterbank::energy_train", mutates_args=())
+@modes.operation("energy_train")
 def energy_train(
     x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str
 ) -> tuple[Tensor, Tensor]:
     return DISPATCH.load(backend).energy(x, packed, _framing(framing), Slopes(*slopes))
 
 
-@energy_train.register_fake
+@torch.library.register_fake(energy_train)
 def _(x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str) -> tuple[Tensor, Tensor]:
     out = _energy_fake(x, packed, framing, backend)
     return out, x.new_empty(Slopes(*slopes).planes(packed), *out.shape)
 
 
-@torch.library.custom_op("filterbank::energy_input_backward", mutates_args=())
+@modes.operation("energy_input_backward")
 def input_backward(
     grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str
 ) -> Tensor:
@@ -79,7 +87,7 @@ def input_backward(
         return DISPATCH.load(backend).input_gradient(grad, x, packed, _framing(framing), Slopes(*slopes))
 
 
-@input_backward.register_fake
+@torch.library.register_fake(input_backward)
 def _(grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str) -> Tensor:
     return x.new_empty(x.shape)
 
@@ -123,4 +131,4 @@ def _backward(ctx: Any, grad: Tensor | None, _: Tensor | None) -> tuple[Tensor |
     return *grads, None, None, None
 
 
-energy_train.register_autograd(_backward, setup_context=_keep)
+torch.library.register_autograd(energy_train, _backward, setup_context=_keep)

@@ -27,10 +27,11 @@ class Stream:
     def __init__(self, recipe: Recipe, framing: Framing, engine: str, dtype: torch.dtype, reused: bool) -> None:
         self.recipe, self.framing, self.engine, self.compiled = recipe, framing, engine, None
         self.memory = framing.size + framing.win + max(framing.lags, default=0)
-        if reused and op.DISPATCH.choose(engine, recipe.filters.order.to(dtype), recipe, framing) == "cpu":
+        backend = op.DISPATCH.choose(engine, recipe.filters.order.to(dtype), recipe, framing) if reused else ""
+        if accuracy := op.cpu_accuracy(backend):
             from .cpu.stream import Step
 
-            self.compiled = Step(recipe, framing)
+            self.compiled = Step(recipe, framing, accuracy)
 
     def counted(self, state: State | None, frames: Tensor) -> None:
         """Every frame is a real one. That is not so in :mod:`.fixed`."""

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from ...backends import modes
 from ...backends.choice import Dispatcher
 
 
@@ -28,22 +29,22 @@ def haircell(x: Tensor, sections: list[float], first: int, stride: int, backend:
     return gated(x, x.detach(), sections, first, stride, backend)
 
 
-@torch.library.custom_op("filterbank::haircell", mutates_args=())
+@modes.operation("haircell")
 def gated(x: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
     return DISPATCH.load(backend).transduce(x, gate, sections, first, stride)
 
 
-@gated.register_fake
+@torch.library.register_fake(gated)
 def _(x: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
     return x.new_empty(x.size(0), (x.size(1) - first + stride - 1) // stride)
 
 
-@torch.library.custom_op("filterbank::haircell_backward", mutates_args=())
+@modes.operation("haircell_backward")
 def transposed(grad: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
     return DISPATCH.load(backend).gradient(grad, gate, sections, first, stride)
 
 
-@transposed.register_fake
+@torch.library.register_fake(transposed)
 def _(grad: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
     return gate.new_empty(gate.shape)
 
@@ -57,5 +58,5 @@ def _backward_by(other: Any) -> Any:
     return lambda ctx, grad: (other(grad, *ctx.saved_tensors, *ctx.settings), None, None, None, None, None)
 
 
-gated.register_autograd(_backward_by(transposed), setup_context=_keep)
-transposed.register_autograd(_backward_by(gated), setup_context=_keep)
+torch.library.register_autograd(gated, _backward_by(transposed), setup_context=_keep)
+torch.library.register_autograd(transposed, _backward_by(gated), setup_context=_keep)

@@ -1,43 +1,16 @@
-"""The compiled PCEN scan and its backward, with float32 logarithms and exponentials that vectorise."""
+"""The compiled PCEN scan and its backward."""
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
-from numpy import float32, int32, ndarray
+from numpy import float32, ndarray
 from torch import Tensor
 
+from ...backends.cpu.elementary import exp, log
 from ...backends.cpu.runtime import array, empty, helper, inline, kernel, run, shares
 
-_ONE, _TWO, _LN2 = float32(1), float32(2), float32(math.log(2))
-_ATANH = tuple(float32(2 / power) for power in (9, 7, 5, 3, 1))
-_EXPM1 = tuple(float32(1 / math.factorial(power)) for power in range(7, 0, -1))
-_ROOT_HALF = int(float32(math.sqrt(0.5)).view(int32))
-
-
-@inline
-def _log(x: float32, less_one: float32) -> float32:
-    """``log(x)``, given also ``x - 1``, which is used near 1."""
-    bits = float32(x).view(int32)
-    power = int32(int32(bits - _ROOT_HALF) >> 23)
-    rest = less_one if power == 0 else int32(bits - int32(power << 23)).view(float32) - _ONE
-    ratio, series = rest / (_TWO + rest), float32(0)
-    for coefficient in _ATANH:
-        series = series * (ratio * ratio) + coefficient
-    return float32(power) * _LN2 + series * ratio if x > 0 else float32(np.nan)
-
-
-@inline
-def _exp(x: float32) -> tuple[float32, float32]:
-    """``exp(x)`` and ``exp(x) - 1``."""
-    power = np.rint(min(max(x * (_ONE / _LN2), float32(-126)), float32(127)))
-    rest, series = x - power * _LN2, float32(0)
-    for coefficient in _EXPM1:
-        series = (series + coefficient) * rest
-    scale = int32(int32(int32(power) + 127) << 23).view(float32)
-    value = scale * series + scale
-    return value, series if power == 0 else value - _ONE
+_ONE = float32(1)
 
 
 @helper
@@ -70,8 +43,8 @@ def _normalise(out: ndarray, energy: ndarray, values: ndarray, eps: float, first
             _scan(totals, row, keep)
             for t in range(frames):
                 level = eps + totals[t] * inverse[t]
-                ratio = row[t] * _exp(-alpha * _log(level, level - _ONE))[0] / delta
-                target[t] = offset * _exp(root * _log(_ONE + ratio, ratio))[1]
+                ratio = row[t] * exp(-alpha * log(level, level - _ONE))[0] / delta
+                target[t] = offset * exp(root * log(_ONE + ratio, ratio))[1]
 
 
 @kernel
@@ -89,8 +62,8 @@ def _step(out: ndarray, sums: ndarray, energy: ndarray, values: ndarray, eps: fl
                 keep, alpha, delta, root = _ONE - values[0, c], values[1, c], values[2, c], values[3, c]
                 total[c], weight[c] = keep * total[c] + column[c], keep * weight[c] + _ONE
                 level = eps + total[c] / weight[c]
-                ratio = column[c] * _exp(-alpha * _log(level, level - _ONE))[0] / delta
-                column[c] = _exp(root * _log(delta, delta - _ONE))[0] * _exp(root * _log(_ONE + ratio, ratio))[1]
+                ratio = column[c] * exp(-alpha * log(level, level - _ONE))[0] / delta
+                column[c] = exp(root * log(delta, delta - _ONE))[0] * exp(root * log(_ONE + ratio, ratio))[1]
             for c in range(filters):
                 out[(row + c) * count + t] = column[c]
         for c in range(filters):
@@ -129,11 +102,11 @@ def _gradients(
             _scan(totals, row, keep)
             for t in range(frames):
                 level = eps + totals[t] * inverse[t]
-                log_level = _log(level, level - _ONE)
-                gain = _exp(-alpha * log_level)[0] / delta
+                log_level = log(level, level - _ONE)
+                gain = exp(-alpha * log_level)[0] / delta
                 ratio = row[t] * gain
-                log_sum = _log(_ONE + ratio, ratio)
-                power, rise = _exp(root * log_sum)
+                log_sum = log(_ONE + ratio, ratio)
+                power, rise = exp(root * log_sum)
                 by_ratio = g[t] * offset * root * power / (_ONE + ratio)
                 direct[t], smoothed[t] = by_ratio * gain, -alpha * by_ratio * ratio * inverse[t] / level
                 by_alpha[t] = -by_ratio * ratio * log_level

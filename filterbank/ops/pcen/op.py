@@ -35,19 +35,19 @@ def _pcen_fake(energy: Tensor, values: Tensor, eps: float, backend: str) -> Tens
     return energy.new_empty(energy.shape)
 
 
-pcen = modes.unrecorded_op("pcen", _pcen, _pcen_fake)
-pcen_train = torch.library.custom_op("filterbank::pcen_train", _pcen, mutates_args=())
-pcen_train.register_fake(_pcen_fake)
+pcen, pcen_train = modes.operation("pcen")(_pcen), modes.operation("pcen_train")(_pcen)  # Only the second is recorded.
+torch.library.register_fake(pcen, _pcen_fake)
+torch.library.register_fake(pcen_train, _pcen_fake)
 
 
-@torch.library.custom_op("filterbank::pcen_backward", mutates_args=())
+@modes.operation("pcen_backward")
 def pcen_backward(
     grad: Tensor, energy: Tensor, values: Tensor, eps: float, for_energy: bool, for_values: bool, backend: str
 ) -> tuple[Tensor, Tensor]:
     return DISPATCH.load(backend).gradients(grad, energy, values, eps, for_energy=for_energy, for_values=for_values)
 
 
-@pcen_backward.register_fake
+@torch.library.register_fake(pcen_backward)
 def _(
     grad: Tensor, energy: Tensor, values: Tensor, eps: float, for_energy: bool, for_values: bool, backend: str
 ) -> tuple[Tensor, Tensor]:
@@ -72,4 +72,4 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *grads, None, None
 
 
-pcen_train.register_autograd(_backward, setup_context=_keep)
+torch.library.register_autograd(pcen_train, _backward, setup_context=_keep)

@@ -28,24 +28,24 @@ ENGINES = {"auto": ("cpu",)}
 DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 
-@torch.library.custom_op("filterbank::scatter", mutates_args=())
+@modes.operation("scatter")
 def scatter(time: Tensor, channel: Tensor, amplitude: Tensor, taps: Tensor, length: int, backend: str) -> Tensor:
     return DISPATCH.load(backend).render(Events(time, channel, amplitude), taps, length)
 
 
-@scatter.register_fake
+@torch.library.register_fake(scatter)
 def _(time: Tensor, channel: Tensor, amplitude: Tensor, taps: Tensor, length: int, backend: str) -> Tensor:
     return taps.new_empty(time.size(0), length)
 
 
-@torch.library.custom_op("filterbank::scatter_backward", mutates_args=())
+@modes.operation("scatter_backward")
 def scatter_backward(
     grad: Tensor, events: list[Tensor], taps: Tensor, for_amplitude: bool, for_taps: bool, backend: str
 ) -> tuple[Tensor, Tensor]:
     return DISPATCH.load(backend).gradients(grad, Events(*events), taps, for_amplitude=for_amplitude, for_taps=for_taps)
 
 
-@scatter_backward.register_fake
+@torch.library.register_fake(scatter_backward)
 def _(
     grad: Tensor, events: list[Tensor], taps: Tensor, for_amplitude: bool, for_taps: bool, backend: str
 ) -> tuple[Tensor, Tensor]:
@@ -70,4 +70,4 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return None, None, *grads, None, None
 
 
-scatter.register_autograd(_backward, setup_context=_keep)
+torch.library.register_autograd(scatter, _backward, setup_context=_keep)

@@ -29,12 +29,12 @@ ENGINES = {"auto": ("triton", "cpu"), "fft": ("cpu",), "recursive": ("cpu",), "t
 DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 
-@torch.library.custom_op("filterbank::log_norm", mutates_args=())
+@modes.operation("log_norm")
 def log_norm(packed: Tensor, size: int, norm: str, backend: str) -> tuple[Tensor, Tensor]:
     return DISPATCH.load(backend).log_norm(packed, size, norm)
 
 
-@log_norm.register_fake
+@torch.library.register_fake(log_norm)
 def _(packed: Tensor, size: int, norm: str, backend: str) -> tuple[Tensor, Tensor]:
     return packed.new_empty(packed.size(1)), packed.new_empty(packed.shape)
 
@@ -55,25 +55,25 @@ def _norm_backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ..
     return *grads, None, None, None
 
 
-log_norm.register_autograd(_norm_backward, setup_context=_keep_slopes)
+torch.library.register_autograd(log_norm, _norm_backward, setup_context=_keep_slopes)
 
 
-@torch.library.custom_op("filterbank::taps", mutates_args=())
+@modes.operation("taps")
 def taps(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype, backend: str) -> Tensor:
     return DISPATCH.load(backend).taps(packed, size, analytic, dtype)
 
 
-@taps.register_fake
+@torch.library.register_fake(taps)
 def _(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype, backend: str) -> Tensor:
     return packed.new_empty(1 + analytic, packed.size(1), size, dtype=dtype)
 
 
-@torch.library.custom_op("filterbank::taps_backward", mutates_args=())
+@modes.operation("taps_backward")
 def taps_backward(grad: Tensor, packed: Tensor, backend: str) -> Tensor:
     return DISPATCH.load(backend).gradients(grad, packed)
 
 
-@taps_backward.register_fake
+@torch.library.register_fake(taps_backward)
 def _(grad: Tensor, packed: Tensor, backend: str) -> Tensor:
     return packed.new_empty(packed.shape)
 
@@ -94,4 +94,4 @@ def _taps_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *grads, None, None, None, None
 
 
-taps.register_autograd(_taps_backward, setup_context=_keep_filters)
+torch.library.register_autograd(taps, _taps_backward, setup_context=_keep_filters)

@@ -10,14 +10,15 @@ from ....backends.cpu.runtime import array, constant, empty, run, thread_count
 from ....core.filters import Recipe
 from ...taps.cpu import fields
 from .. import fft
-from ..framing import Framing, Slopes, steep
-from ..sections import LOUD
+from ..framing import FLOOR, Framing, Slopes, steep
+from ..sections import CLOSE, LOUD, Accuracy
 from . import gradient, kernels
 from .design import CHUNK, Design, design
 from .windows import windows
 
 _STRETCH = 2**15  # samples, unless the filters ring for so long that starting early would cost over a tenth
 _MAX_FRAMES = 2**12
+_BACKWARDS = 2**14  # samples in a stretch of the input's gradient, whose read-outs wait in memory
 
 
 def _stretch(length: int, most: int, others: int, step: int) -> int:
@@ -28,12 +29,12 @@ def _stretch(length: int, most: int, others: int, step: int) -> int:
     return -(-length // (pieces * step)) * step
 
 
-def designed(packed: Tensor, framing: Framing, slopes: Slopes) -> Design:
+def designed(packed: Tensor, framing: Framing, slopes: Slopes, accuracy: Accuracy = CLOSE) -> Design:
     filters = fields(array(packed))
     shape = b"".join(
         row.tobytes() for row in (filters.order, filters.decay, filters.omega, filters.chirp) if row is not None
     )
-    return design(shape, len(filters.order), framing.size, framing.win, slopes.order or slopes.shape)
+    return design(shape, len(filters.order), framing.size, framing.win, slopes.order or slopes.shape, accuracy)
 
 
 def _run(kernel: Any, plan: Design, tasks: int, room: int, **arguments: Any) -> None:
@@ -68,10 +69,12 @@ def supports(x: Tensor, recipe: Recipe, framing: Framing) -> bool:
     return x.dtype == torch.float32
 
 
-def energy(x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> tuple[Tensor, Tensor]:
+def energy(
+    x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes, accuracy: Accuracy = CLOSE
+) -> tuple[Tensor, Tensor]:
     if _too_steep(x, slopes):
         return fft.energy(x, packed, framing, slopes)
-    plan, filters = designed(packed, framing, slopes), fields(array(packed))
+    plan, filters = designed(packed, framing, slopes, accuracy), fields(array(packed))
     square = filters.amplitude**2
     factors = square[None]
     if slopes.order or slopes.shape:
@@ -92,17 +95,40 @@ def energy(x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> tuple
     return torch.from_numpy(out), torch.from_numpy(planes)
 
 
-def input_gradient(grad: Tensor, x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes) -> Tensor:
+def input_gradient(
+    grad: Tensor, x: Tensor, packed: Tensor, framing: Framing, slopes: Slopes, accuracy: Accuracy = CLOSE
+) -> Tensor:
     if _too_steep(x, slopes):
         return fft.input_gradient(grad, x, packed, framing, slopes)
-    plan, factors = designed(packed, framing, slopes), 2 * fields(array(packed)).amplitude ** 2
-    out, longest = x.new_zeros(x.shape), max(plan.memory.tolist(), default=0)
-    stretch = _stretch(x.size(1), max(_STRETCH // 4, 4 * longest), len(x), CHUNK)
-    own = {"out": out.numpy(), "grad": array(grad), "factors": factors, "stretch": stretch}
-    tasks, room = len(x) * -(-x.size(1) // stretch), gradient.room(stretch, longest)
-    _run(gradient.input_gradient, plan, tasks, room, **_shared(x, plan, framing), **own)
+    plan = designed(packed, framing, slopes, accuracy)
+    out, _ = _backwards(plan, x, grad, packed, framing, np.full(len(x), framing.count), None)
     if len(plan.unfitted):
         out += fft.input_gradient(
             grad[:, torch.from_numpy(plan.unfitted)], x, *_unfitted(plan, packed, framing), slopes
         )
     return out
+
+
+def distance(
+    x: Tensor, target: Tensor, packed: Tensor, framing: Framing, counts: Tensor, root: float, accuracy: Accuracy
+) -> tuple[float, Tensor] | None:
+    """What :func:`..distance.distance` returns, and its gradient in ``x``; or ``None`` if the recursion won't do."""
+    plan = designed(packed, framing, Slopes(), accuracy)
+    if len(plan.unfitted) or _too_steep(x, Slopes(audio=True)):
+        return None
+    gradients, total = _backwards(plan, x, target, packed, framing, array(counts), root)
+    return total, gradients
+
+
+def _backwards(
+    plan: Design, x: Tensor, given: Tensor, packed: Tensor, framing: Framing, counts: np.ndarray, root: float | None
+) -> tuple[Tensor, float]:
+    reach = max(plan.memory.tolist(), default=0) + framing.win + max(framing.lags, default=0)
+    stretch = _stretch(x.size(1), max(_BACKWARDS, 4 * reach), len(x), CHUNK)
+    tasks, most = len(x) * -(-x.size(1) // stretch), (stretch + reach) // framing.hop + 2
+    out, distances = x.new_zeros(x.shape), np.zeros(tasks)
+    own = {"out": out.numpy(), "given": array(given), "factors": fields(array(packed)).amplitude ** 2, "frames": counts}
+    own |= {"distances": distances, "root": root or 0.0, "floor": FLOOR, "compares": constant(root is not None)}
+    room, sizes = gradient.room(stretch, reach, most), {"stretch": stretch, "most": most}
+    _run(gradient.input_gradient, plan, tasks, room, **_shared(x, plan, framing), **own, **sizes)
+    return out, float(distances.sum())

@@ -6,18 +6,18 @@ from torch import Tensor
 
 from ....core.filters import Recipe, pack
 from ..framing import Framing, Slopes
-from ..sections import CHIRP_SHIFT
+from ..sections import CHIRP_SHIFT, Accuracy
 from . import designed
 from .design import IMAGINARY, POLES, SCALE, WEIGHTS
 
 
-def cascades(recipe: Recipe, framing: Framing) -> tuple[Tensor, Tensor] | None:
+def cascades(recipe: Recipe, framing: Framing, accuracy: Accuracy) -> tuple[Tensor, Tensor] | None:
     """``(C, M)`` poles, turned by each filter's carrier, and weights; or ``None`` unless every filter has a cascade.
 
     The weights are for states that the input feeds with a factor of 1. A filter with fewer sections has zeros for the
     rest of them.
     """
-    filters, plan = recipe.filters, designed(pack(recipe.filters), framing, Slopes())
+    filters, plan = recipe.filters, designed(pack(recipe.filters), framing, Slopes(), accuracy)
     if len(plan.unfitted):
         return None
     members, sections = plan.members.ravel(), len(max(plan.kinds))

@@ -20,33 +20,23 @@ from ..sections import (
     CHIRP_CROWDING,
     CHIRP_REACH,
     CHIRP_SHIFT,
-    CROWDING,
-    CROWDING_PER_ORDER,
-    DEPTH,
-    FAINT,
     FAINTEST,
     FASTEST,
-    FLOOR,
     GRAIN,
-    IN_BAND,
     MAX_CROWDING,
     MAX_LOG_GAIN,
     MAX_REACH,
-    MIN_SHARE,
     POINTS,
-    REACH,
-    READS_PER_WINDOW,
     ROUNDING,
-    SLOPE_FAINT,
     SLOPE_WEIGHT,
     STRIDES,
-    TOLERANCE,
     WIDE_WINDOW,
+    Accuracy,
+    Fit,
 )
 
-COUNTS = (4, 8, 10, 12, 16, 20)  # Sections to try. Four must be exact, as they are for whole orders up to 4.
-CHIRP_COUNTS = (10, 12, 14, 16, 20)
-MOST = COUNTS[-1]
+EXACT = 4  # Sections that are exact for whole orders up to as many, if no slope is wanted
+MOST = 20
 CHUNK = 4 * GRAIN  # samples per turn of the oscillator
 
 # A group's coefficients are rows of one value per lane.
@@ -112,25 +102,29 @@ def _chirp_responses(
 
 
 @helper
-def _place_poles(poles: ndarray, order: float, decay: float, chirp: float) -> None:
+def _place_poles(poles: ndarray, order: float, decay: float, chirp: float, fit: Fit) -> None:
     """Fastest first: in that order the weights hardly cancel. Each is rounded to float32 ahead of the fit."""
-    count = len(poles)
+    count, whole, law = len(poles), int(order + 1e-3), fit.poles
     if abs(chirp) > 0.1:
-        spare, (mild, strong) = max(count - int(order + 1e-3), 2), CHIRP_CROWDING
+        spare, slowest, (mild, strong) = max(count - whole, 2.0), 1.0, CHIRP_CROWDING
         reach = min(CHIRP_REACH * spare * spare * min(order / 4, 1.0), 2 * MAX_REACH)
         crowding = mild + (strong - mild) * min(max((abs(chirp) - 1) / 3, 0.0), 1.0)
     else:
-        spare = 0 if count == COUNTS[0] else max(count - int(order + 1e-3) - 1, 2)
-        reach = min(REACH * spare * spare * min(order / 2, 1.0), MAX_REACH)
-        crowding = min(CROWDING + CROWDING_PER_ORDER * order, MAX_CROWDING)
-    top = min(reach * FLOOR ** (-1 / order), max(FASTEST / decay, 1.0))
+        spare, slowest = max(count - whole - law.fraction * (order - whole) - law.held, law.least), law.slowest
+        reach = min(law.reach * spare * spare * min(order / 2, 1.0), MAX_REACH)
+        crowding = min(law.crowding + law.crowding_per_order * order, MAX_CROWDING)
+    if count == EXACT:
+        spare, slowest = 0.0, 1.0
+    top = min(reach * fit.floor ** (-1 / order), max(FASTEST / decay, 1.0))
     for k in range(count):
         faster = (1 + top) ** (((spare - k) / spare) ** crowding) if k < spare else 1.0
-        poles[k] = np.float32(math.exp(-decay * faster))
+        poles[k] = np.float32(math.exp(-decay * slowest * faster))
 
 
 @helper
-def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray, chirped: Any) -> tuple[float, float]:
+def _solve(
+    weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray, fit: Fit, chirped: Any
+) -> tuple[float, float]:
     """Least squares in relative error, by modified Gram-Schmidt. Returns the envelope's and the slopes' worst error.
 
     If ``chirped``, each section has two weights in a row: the real part and the imaginary.
@@ -141,7 +135,7 @@ def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray, chirp
         top = max(top, targets[0, p].real ** 2 + targets[0, p].imag ** 2)
     columns, top = np.empty((count + 3, points), np.complex128), math.sqrt(top)
     for p in range(points):
-        emphasis = 1 / (abs(targets[0, p]) + FLOOR * top) + IN_BAND / top
+        emphasis = 1 / (abs(targets[0, p]) + fit.floor * top) + fit.in_band / top
         response = emphasis * z[p].conjugate()
         for k in range(len(poles)):
             below = 1 - poles[k] * z[p]
@@ -183,17 +177,20 @@ def _solve(weights: ndarray, poles: ndarray, z: ndarray, targets: ndarray, chirp
 
 
 @kernel
-def _fit(
-    out: ndarray, counts: ndarray, memory: ndarray, shape: ndarray, log_n: ndarray, win: int, slopes: bool,
-    first: int, step: int, chirped: Any,
+def fit_filters(
+    out: ndarray, counts: ndarray, memory: ndarray, errors: ndarray, shape: ndarray, log_n: ndarray, win: int,
+    tries: ndarray, fit: Fit, first: int, step: int, chirped: Any,
 ) -> None:  # fmt: skip
-    """Fill a row of ``out`` for each filter, with the fewest sections that pass. Its count stays 0 if none do."""
+    """Fill a row of ``out`` for each filter, with the first of ``tries`` sections that pass.
+
+    Its count stays 0 if none do. Its error is that of the last try.
+    """
     env, z, targets = np.empty(len(log_n)), np.ones(2 * POINTS, np.complex128), np.empty((3, 2 * POINTS), np.complex128)
     poles, weights, parts = np.empty(MOST), np.empty((3, 2 * MOST)), 1 + len(chirped)
     for c in range(first, len(out), step):
         order, decay, chirp = shape[0, c], shape[1, c], shape[3, c] if len(chirped) else 0.0
         omega = shape[2, c] + CHIRP_SHIFT * chirp * decay / order
-        memory[c], peak = envelope(env, order, decay, log_n, DEPTH)
+        memory[c], peak = envelope(env, order, decay, log_n, fit.depth)
         if not math.isfinite(peak + omega) or peak < FAINTEST:
             continue
         angle = min(0.25 * decay / math.sqrt(order), 0.05)
@@ -205,23 +202,23 @@ def _fit(
             _chirp_responses(targets, z, env, log_n, memory[c], decay / order, chirp)
         else:
             _responses(targets, z, env, log_n, memory[c], decay / order)
-        share = min(max((win * decay / WIDE_WINDOW) ** 2 / order, MIN_SHARE), 1.0)
-        for attempt in range(len(CHIRP_COUNTS) if len(chirped) else len(COUNTS)):
-            count = CHIRP_COUNTS[attempt] if len(chirped) else COUNTS[attempt]
+        share = min(max((win * decay / WIDE_WINDOW) ** 2 / order, fit.min_share), 1.0)
+        for count in tries:
             exact, hopeless = (
-                count == COUNTS[0],
+                count == EXACT,
                 count < order - 1e-3 or (len(chirped) > 0 and count < 7 + 2 * abs(chirp)),
             )
-            if hopeless or (exact and (slopes or abs(order - round(order)) > 1e-5)):
+            if hopeless or (exact and abs(order - round(order)) > 1e-5):
                 continue
-            _place_poles(poles[:count], order, decay, chirp)
-            error, slope_error = _solve(weights, poles[:count], z, targets, chirped)
+            _place_poles(poles[:count], order, decay, chirp, fit)
+            error, slope_error = _solve(weights, poles[:count], z, targets, fit, chirped)
             log_gain = 0.0
             for k in range(count):
                 log_gain -= math.log(1 - poles[k])
             # The slopes are judged even when unused, so that training and inference run the very same filter.
             worst = max(25.0, 1 / share) * error if exact else max(error / share, SLOPE_WEIGHT * slope_error)
-            if not (worst <= TOLERANCE and log_gain <= MAX_LOG_GAIN):
+            errors[c] = worst
+            if not (worst <= fit.tolerance and log_gain <= MAX_LOG_GAIN):
                 continue
             counts[c], scale, row = count, math.exp(-log_gain / 2), out[c]
             for k in range(count):
@@ -238,7 +235,7 @@ def _fit(
             break
 
 
-def _widest_strides(order: ndarray, decay: ndarray, win: int, chirp: ndarray | float = 0.0) -> ndarray:
+def _widest_strides(order: ndarray, decay: ndarray, win: int, fit: Fit, chirp: ndarray | float = 0.0) -> ndarray:
     """``(C, 2)`` real upper bounds, for the values and for the slopes."""
     tilt = np.abs(chirp) / order  # A chirp lifts one skirt, beside the peak, by up to:
     lift = (1 + tilt**2) ** (order / 2) * np.exp(np.abs(chirp) * (np.pi / 2 - np.arctan(tilt)))
@@ -247,8 +244,8 @@ def _widest_strides(order: ndarray, decay: ndarray, win: int, chirp: ndarray | f
         return decay * np.sqrt((level / lift) ** (-2 / order) - 1)
 
     # Around the circle of frequencies both skirts add up, so each may bring half of what is allowed.
-    beats = np.stack([reach(FLOOR) + reach(FAINT / 2), 2 * reach(SLOPE_FAINT)], 1)
-    return np.minimum(2 * np.pi / beats, win / READS_PER_WINDOW)
+    beats = np.stack([reach(fit.floor) + reach(fit.faint / 2), 2 * reach(fit.slope_faint)], 1)
+    return np.minimum(2 * np.pi / beats, win / fit.reads)
 
 
 def _whole_strides(for_values: float, for_slopes: float) -> tuple[int, int]:
@@ -258,19 +255,17 @@ def _whole_strides(for_values: float, for_slopes: float) -> tuple[int, int]:
 
 
 @functools.lru_cache(maxsize=8)
-def design(shape: bytes, filters: int, size: int, win: int, slopes: bool) -> Design:
+def design(shape: bytes, filters: int, size: int, win: int, slopes: bool, accuracy: Accuracy) -> Design:
     """The design for float64 rows of order, decay, omega and any chirp. A frozen bank and backward reuse it."""
     rows = np.frombuffer(shape).reshape(-1, filters)
     log_n, chirped = logs(size), constant(len(rows) > 3)
     found = np.zeros((filters + 1, ROWS), np.float32)  # The last row, all zeros, fills the empty lanes.
     counts, memory = np.zeros(filters + 1, np.int64), np.zeros(filters + 1, np.int64)
-    threads = len(shares(filters))
-    run(
-        lambda first: _fit(found[:-1], counts, memory, rows, log_n, win, slopes, first, threads, chirped),
-        range(threads),
-    )
+    tries = np.array(accuracy.chirp_counts if chirped else (EXACT,) * (not slopes) + accuracy.counts)
+    given, threads = (np.empty(filters), rows, log_n, win, tries, accuracy.fit), len(shares(filters))
+    run(lambda first: fit_filters(found[:-1], counts, memory, *given, first, threads, chirped), range(threads))
     # Like goes with like. A filter among longer cascades has zero weights on the sections that it does not need.
-    widest = np.concatenate([_widest_strides(rows[0], rows[1], win, *rows[3:]), [[np.inf, np.inf]]])
+    widest = np.concatenate([_widest_strides(rows[0], rows[1], win, accuracy.fit, *rows[3:]), [[np.inf, np.inf]]])
     ranked = np.lexsort((memory[:-1], widest[:-1, 1], widest[:-1, 0].clip(min=1) // 1, counts[:-1]))[::-1]
     fitted = ranked[counts[ranked] > 0]
     members = np.concatenate([fitted, np.full(-len(fitted) % LANES, -1)]).reshape(-1, LANES)

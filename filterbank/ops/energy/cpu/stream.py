@@ -12,10 +12,10 @@ from ....backends.cpu.runtime import array, empty, inline, kernel
 from ....backends.cpu.simd import FLUSH, LANES, LINE, load, on_a_line, pointer, set_flush, store
 from ....core.filters import Recipe, pack
 from ..framing import Framing, Slopes, State
-from ..sections import GRAIN
+from ..sections import GRAIN, Accuracy
 from . import designed
 from .design import CHUNK, ROWS
-from .kernels import STATES, SWEEP_ROOM, clear, sweep
+from .sweep import NEVER, STATES, SWEEP_ROOM, clear, sweep
 from .windows import windows
 
 _LONG = 2**13  # Over this many samples in a chunk, threads gain more than carried states do.
@@ -25,8 +25,8 @@ _INFINITY = 0x7F800000  # as a bit pattern
 class Step:
     """From a chunk, the history and what was carried: the frames, and the next state."""
 
-    def __init__(self, recipe: Recipe, framing: Framing) -> None:
-        plan, self.framing = designed(pack(recipe.filters), framing, Slopes()), framing
+    def __init__(self, recipe: Recipe, framing: Framing, accuracy: Accuracy) -> None:
+        plan, self.framing = designed(pack(recipe.filters), framing, Slopes(), accuracy), framing
         self.filters, self.fitted, self.mark = (
             len(recipe.filters.order),
             not len(plan.unfitted),
@@ -114,7 +114,8 @@ def _frames(
                     sweep(
                         states, sums, room, pointer(coefficients, group * ROWS * LANES), pointer(strides, 2 * group),
                         signal, early + length, begin, stop, pointer(window, places[group, 0]), places[group, 1], hop,
-                        closing, count if tail else count + open_frames, sections, (), (), chirped, lagged,
+                        closing, count if tail else count + open_frames, room, NEVER, sections, (), (), chirped,
+                        lagged,
                     )  # fmt: skip
                 if not tail:
                     _copy(pointer(new, place), states, STATES)

@@ -7,7 +7,7 @@ import triton.language as tl
 
 from ....backends.triton import SIZES
 from ...convolve.triton_toeplitz import wide
-from .design import CHUNK, FEW, MEMORY, MOST, POLES, SCALE, SECTIONS, WAVE, WEIGHTS
+from .design import CHUNK, MEMORY, MOST, POLES, SCALE, SECTIONS, WAVE, WEIGHTS
 
 LANES = tl.constexpr(32)
 BLOCK = tl.constexpr(256)  # samples between the states that backward keeps
@@ -169,7 +169,8 @@ def _frames(
 def energy(
     out: tl.tensor, slopes: tl.tensor, x: tl.tensor, table: tl.tensor, coefficients: tl.tensor, window: tl.tensor,
     items: tl.tensor, filters: tl.tensor, length: tl.tensor, hop: tl.tensor, win: tl.tensor, end: tl.tensor,
-    count: tl.tensor, stretch: tl.tensor, OPEN: tl.constexpr, BY_ORDER: tl.constexpr, BY_SHAPE: tl.constexpr,
+    count: tl.tensor, stretch: tl.tensor, FEW: tl.constexpr, OPEN: tl.constexpr, BY_ORDER: tl.constexpr,
+    BY_SHAPE: tl.constexpr,
 ) -> None:  # fmt: skip
     program, pieces = tl.program_id(0).to(tl.int64), tl.cdiv(wide(count), stretch)
     low, item = program % pieces * stretch, program // pieces % items
@@ -255,7 +256,8 @@ def _adjoint(
 def input_gradient(
     out: tl.tensor, grad: tl.tensor, x: tl.tensor, table: tl.tensor, coefficients: tl.tensor, window: tl.tensor,
     scratch: tl.tensor, room: tl.tensor, items: tl.tensor, filters: tl.tensor, length: tl.tensor, hop: tl.tensor,
-    win: tl.tensor, end: tl.tensor, count: tl.tensor, stretch: tl.tensor, tasks: tl.tensor, OPEN: tl.constexpr,
+    win: tl.tensor, end: tl.tensor, count: tl.tensor, stretch: tl.tensor, tasks: tl.tensor, FEW: tl.constexpr,
+    OPEN: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each group writes its own ``(B, T)`` plane. A fixed number of programs share the tasks and scratch."""
     program, pieces = tl.program_id(0).to(tl.int64), tl.cdiv(wide(length), stretch)

@@ -8,7 +8,7 @@ import triton.language as tl
 from ...taps.triton import log_envelope, log_peak
 from .. import sections
 
-FEW, MOST = tl.constexpr(8), tl.constexpr(12)  # the two lengths of cascade
+MOST = tl.constexpr(12)  # A cascade has this many sections, or the few that its accuracy names.
 CHUNK = tl.constexpr(16)  # samples per turn of the oscillator
 
 # The coefficients are rows of one value per filter.
@@ -24,27 +24,18 @@ ROWS = tl.constexpr(85)
 # Triton's cache notices a change to a constexpr, and not to an attribute of a module. Its interpreter needs each of
 # these on the right of a tensor.
 _POINTS = tl.constexpr(sections.POINTS)
-_LOG_FLOOR = tl.constexpr(math.log(sections.FLOOR))
-_CROWDING = tl.constexpr(sections.CROWDING)
-_CROWDING_PER_ORDER = tl.constexpr(sections.CROWDING_PER_ORDER)
-_DEPTH = tl.constexpr(sections.DEPTH)
 _FAINTEST = tl.constexpr(sections.FAINTEST)
 _FASTEST = tl.constexpr(sections.FASTEST)
-_FLOOR = tl.constexpr(sections.FLOOR)
-_IN_BAND = tl.constexpr(sections.IN_BAND)
 _MAX_CROWDING = tl.constexpr(sections.MAX_CROWDING)
 _MAX_LOG_GAIN = tl.constexpr(sections.MAX_LOG_GAIN)
 _MAX_REACH = tl.constexpr(sections.MAX_REACH)
-_MIN_SHARE = tl.constexpr(sections.MIN_SHARE)
-_REACH = tl.constexpr(sections.REACH)
 _ROUNDING = tl.constexpr(sections.ROUNDING)
 _SLOPE_WEIGHT = tl.constexpr(sections.SLOPE_WEIGHT)
-_TOLERANCE = tl.constexpr(sections.TOLERANCE)
 _WIDE_WINDOW = tl.constexpr(sections.WIDE_WINDOW)
 
 
 @triton.jit
-def _responses(order: tl.tensor, decay: tl.tensor, size: tl.tensor, angles: tl.tensor) -> tl.tuple:
+def _responses(order: tl.tensor, decay: tl.tensor, size: tl.tensor, angles: tl.tensor, depth: tl.tensor) -> tl.tuple:
     """A 16-row matrix whose rows ``MOST`` on are the transforms of the envelope and its slopes, and the memory."""
     j, row = tl.arange(0, 64), tl.arange(0, 16)[:, None]
     peak = log_peak(order, decay, size)
@@ -54,7 +45,7 @@ def _responses(order: tl.tensor, decay: tl.tensor, size: tl.tensor, angles: tl.t
     cos, sin = tl.cos(angles[:, None] * j[None, :]), -tl.sin(angles[:, None] * j[None, :])
     memory = size * 0
     while (memory < size) & (
-        (memory * decay < order) | (log_envelope(order, decay, memory.to(tl.float64) + 1) > peak - _DEPTH)
+        (memory * decay < order) | (log_envelope(order, decay, memory.to(tl.float64) + 1) > peak - depth)
     ):
         n = (memory + j + 1).to(tl.float64)
         value = tl.where(memory + j < size, tl.exp(log_envelope(order, decay, n)), 0.0)
@@ -88,22 +79,27 @@ def _pick(matrix: tl.tensor, which: tl.tensor) -> tl.tensor:
 @triton.jit
 def _solve(
     order: tl.tensor, decay: tl.tensor, angles: tl.tensor, real: tl.tensor, imag: tl.tensor, count: tl.tensor,
-    win: tl.tensor,
+    win: tl.tensor, fit: tl.tuple, law: tl.tuple,
 ) -> tl.tuple:  # fmt: skip
     """Poles, a matrix whose rows ``MOST`` on are minus the weights, the log of the gain, and whether the fit passes."""
     k = tl.arange(0, 16)
     row = k[:, None]
-    spare = tl.maximum(count - (order + 1e-3).to(tl.int32) - 1, 2).to(tl.float64)
-    reach = tl.minimum(spare * spare * _REACH * tl.minimum(order / 2, 1.0), _MAX_REACH)
-    top = tl.minimum(reach * tl.exp(-1 / order * _LOG_FLOOR), tl.maximum(1 / decay * _FASTEST, 1.0))
-    crowding = tl.minimum(order * _CROWDING_PER_ORDER + _CROWDING, _MAX_CROWDING)
+    floor, log_floor, tolerance, in_band, min_share = fit
+    spread, least_crowding, crowding_per_order, slowest, held, fraction, least = law
+    whole = (order + 1e-3).to(tl.int32).to(tl.float64)
+    spare = tl.maximum(-whole + count - (order - whole) * fraction - held, least)
+    reach = tl.minimum(spare * spare * spread * tl.minimum(order / 2, 1.0), _MAX_REACH)
+    top = tl.minimum(reach * tl.exp(-1 / order * log_floor), tl.maximum(1 / decay * _FASTEST, 1.0))
+    crowding = tl.minimum(order * crowding_per_order + least_crowding, _MAX_CROWDING)
     place = tl.where(k < spare, tl.exp(crowding * tl.log(tl.maximum(1 - k / spare, 1e-9))), 0.0)
-    poles = tl.where(k < count, tl.exp(-decay * tl.exp(place * tl.log(1 + top))).to(tl.float32).to(tl.float64), 0.0)
+    poles = tl.where(
+        k < count, tl.exp(-decay * slowest * tl.exp(place * tl.log(1 + top))).to(tl.float32).to(tl.float64), 0.0
+    )
 
     cos, sin = tl.cos(angles), -tl.sin(angles)
     a, b = _pick(real, MOST), _pick(imag, MOST)
     magnitude = tl.sqrt(a * a + b * b)
-    emphasis = 1 / (magnitude + tl.max(magnitude) * _FLOOR) + 1 / tl.max(magnitude) * _IN_BAND
+    emphasis = 1 / (magnitude + tl.max(magnitude) * floor) + 1 / tl.max(magnitude) * in_band
     real, imag, a, b = real * emphasis[None, :], imag * emphasis[None, :], emphasis * cos, -emphasis * sin
     for section in range(count):
         pole = tl.sum(tl.where(k == section, poles, 0.0))
@@ -122,21 +118,23 @@ def _solve(
     log_gain = -tl.sum(tl.log(1 - poles))
     passed = log_gain <= _MAX_LOG_GAIN
     widths = win * decay / _WIDE_WINDOW
-    strictness = 1 / tl.minimum(tl.maximum(widths * widths / order, _MIN_SHARE), 1.0)
+    strictness = 1 / tl.minimum(tl.maximum(widths * widths / order, min_share), 1.0)
     for which in tl.static_range(3):
         weights = _pick(mixture, MOST + which)[:, None]
         a, b = tl.sum(weights * real, 0), tl.sum(weights * imag, 0)
         terms = tl.sum(tl.where(row < MOST, tl.abs(weights * real) + tl.abs(weights * imag), 0.0), 0)
         error = tl.sqrt(a * a + b * b) + terms * _ROUNDING
         error *= strictness if which == 0 else _SLOPE_WEIGHT
-        passed = passed & (tl.sum((error <= _TOLERANCE).to(tl.int32)) == _POINTS)
+        passed = passed & (tl.sum((error <= tolerance).to(tl.int32)) == _POINTS)
     return poles, mixture, log_gain, passed
 
 
-@triton.jit(do_not_specialize=["filters", "size", "win"])
+@triton.jit(do_not_specialize=["filters", "size", "win", "few"])
 def design(
     out: tl.tensor, taps: tl.tensor, table: tl.tensor, exact: tl.tensor, filters: tl.tensor, size: tl.tensor,
-    win: tl.tensor,
+    win: tl.tensor, few: tl.tensor, floor: tl.tensor, log_floor: tl.tensor, tolerance: tl.tensor, in_band: tl.tensor,
+    min_share: tl.tensor, depth: tl.tensor, reach: tl.tensor, crowding: tl.tensor, crowding_per_order: tl.tensor,
+    slowest: tl.tensor, held: tl.tensor, fraction: tl.tensor, least: tl.tensor,
 ) -> None:  # fmt: skip
     """Fill a filter's column of ``out``. If no cascade fits, or ``exact`` is set, fill its six rows of ``taps``."""
     c, k, p = tl.program_id(0), tl.arange(0, 16), tl.arange(0, _POINTS)
@@ -147,16 +145,19 @@ def design(
     )
     lowest = tl.minimum(0.25 * decay / tl.sqrt(order), 0.05)
     angles = tl.where(p == 0, 0.0, lowest * tl.exp(tl.log(math.pi / lowest) * (p - 1) / (_POINTS - 2)))
-    real, imag, memory = _responses(order, decay, size, angles)
+    real, imag, memory = _responses(order, decay, size, angles, depth)
 
     inexact = tl.load(exact) == 0
     allowed = inexact & (log_peak(order, decay, size) > _FAINTEST)
     memory = tl.where(inexact, memory, size)
 
     column, found = out + c, 0
-    for count in range(FEW, MOST + 1, MOST - FEW):
+    fit = floor, log_floor, tolerance, in_band, min_share
+    law = reach, crowding, crowding_per_order, slowest, held, fraction, least
+    for attempt in range(2):
         if found == 0:
-            poles, mixture, log_gain, passed = _solve(order, decay, angles, real, imag, count, win)
+            count = few + (-few + MOST) * attempt
+            poles, mixture, log_gain, passed = _solve(order, decay, angles, real, imag, count, win, fit, law)
             passed = passed & allowed
             found = tl.where(passed, count, 0)
             scale = tl.exp(-log_gain / 2)
@@ -181,3 +182,10 @@ def design(
             for which in tl.static_range(3):
                 tl.store(taps + (c * 6 + 2 * which) * size + j, sets[which] * tl.cos(omega * n), j < size)
                 tl.store(taps + (c * 6 + 2 * which + 1) * size + j, sets[which] * tl.sin(omega * n), j < size)
+
+
+def settings(accuracy: sections.Accuracy) -> dict[str, float]:
+    """The last arguments of :func:`design`."""
+    fit = accuracy.fit
+    named = {name: getattr(fit, name) for name in ("floor", "tolerance", "in_band", "min_share", "depth")}
+    return named | fit.poles._asdict() | {"few": accuracy.few, "log_floor": math.log(fit.floor)}
