@@ -1,17 +1,19 @@
-"""Waveform losses and scores. Each takes ``(..., T)`` estimate and target and returns one value per item, ``(...)``.
+"""Waveform losses and scores, and a penalty that keeps a bank invertible.
 
-All of them, and their gradients, are finite on silence and where the estimate equals the target.
+Each of the first takes a ``(..., T)`` estimate and target, and returns one value per item, ``(...)``. All of them,
+and their gradients, are finite on silence and where the estimate equals the target.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .core import checks
+from .core import checks, polyphase
 
-__all__ = ["multi_resolution_stft", "p_norm", "si_sdr", "snr"]
+__all__ = ["multi_resolution_stft", "p_norm", "si_sdr", "snr", "tightness"]
 
 _TINY = 1e-20
 
@@ -96,3 +98,26 @@ def multi_resolution_stft(estimate: Tensor, target: Tensor, fft_sizes: Sequence[
         made, wanted = (spectrum.real.square() + spectrum.imag.square() + 1e-8).sqrt().flatten(-2)
         total = total + (made - wanted).norm(dim=-1) / wanted.norm(dim=-1) + (made.log() - wanted.log()).abs().mean(-1)
     return total / len(sizes)
+
+
+def tightness(bank: Any, stride: int = 1, *, analytic: bool = True) -> Tensor:
+    """How far ``Analysis(bank, analytic=analytic, stride=stride)`` is from a tight frame, as a differentiable scalar.
+
+    It is the variance of the frame operator's eigenvalues over their squared mean. So it is 0 where analysis multiplies
+    every signal's energy by the same factor, whatever that factor is. Its logarithm is the better loss to descend.
+
+    >>> from filterbank import Gammatone
+    >>> bool(tightness(Gammatone(16000, 40), 4) < tightness(Gammatone(16000, 40), 32))
+    True
+    """
+    if not callable(getattr(bank, "kernels", None)):
+        raise TypeError(f"bank must be a filterbank.Gammatone, got {type(bank).__name__}")
+    stride, taps = polyphase.checked_stride(stride), bank.kernels(analytic=checks.flag("analytic", analytic))
+    size = 2 * (taps.size(1) // stride) + 1 + 2 * (taps.size(1) % stride > 0)  # Odd, so only bin 0 has no mirror image.
+    operator = polyphase.frame_operator(taps.to(torch.promote_types(taps.dtype, torch.float32)), stride, size)
+
+    def mean(values: Tensor) -> Tensor:
+        return (2 * values.sum() - values[0].sum()) / (size * stride)
+
+    level = mean(operator.diagonal(dim1=1, dim2=2).real).clamp(min=_TINY)
+    return mean(torch.view_as_real(operator / level - torch.eye(stride, device=taps.device)).square())

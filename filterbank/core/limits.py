@@ -2,6 +2,7 @@
 
 FILTERS = 4096
 TAPS = 2**20
+STRIDE = 2**12  # The inverse solves a system this wide at each frequency.
 BANK_TAPS = 2**26  # filters x taps
 SAMPLE_RATE = 2_000_000
 EVENTS = 50_000_000

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..core import checks, limits, streams
 from ..core.files import PathLike
+from ..layers.analysis import Analysis
 from ..layers.equalizer import Equalizer
 from ..layers.haircell import HairCell
 from ..layers.streaming import StreamLayer
@@ -47,7 +48,7 @@ def export_stream(
     length, batch = checks.whole("chunk_length", chunk_length), checks.whole("batch_size", batch_size)
     limits.enforce("chunk_length x batch_size", length * batch, limits.TAPS, "export shorter chunks, or fewer streams")
     as_onnx = formats.is_onnx(module, path, overwrite)
-    if isinstance(module, Equalizer | HairCell):
+    if isinstance(module, Equalizer | HairCell | Analysis):
         streams.check_whole_hops(length, module.hop_length if isinstance(module, Equalizer) else module.stride)
     eager, fixed, chunks = formats.on_cpu(module), formats.on_cpu(module), list(_chunks(module, batch, length))
     for part in fixed.modules():

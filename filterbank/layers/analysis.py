@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..bank import Gammatone
 from ..core import checks
-from ..ops import convolve, taps
+from ..core.polyphase import checked_stride, stride_argument
+from ..ops import convolve, strided, taps
 from ..ops.convolve import Span
 from .base import as_rows, from_rows
 from .streaming import StreamLayer, accepted
@@ -21,37 +22,51 @@ class Analysis(StreamLayer):
         mode: ``"causal"`` keeps ``T`` samples; ``"full"`` keeps the tails too, ``T + K - 1``.
         analytic: Return complex sub-bands, whose magnitude is the envelope and whose real part is the usual output.
         engine: ``"auto"``, ``"masked"``, ``"grouped"``, ``"fft"`` or ``"triton"``. They agree up to rounding.
+        stride: Keep only the samples 0, ``stride``, ``2 stride`` and so on.
 
     >>> Analysis(Gammatone(16000, 32))(torch.randn(2, 1000)).shape
     torch.Size([2, 32, 1000])
     """
 
-    def __init__(self, bank: Gammatone, *, mode: str = "causal", analytic: bool = False, engine: str = "auto") -> None:
+    def __init__(
+        self, bank: Gammatone, *, mode: str = "causal", analytic: bool = False, engine: str = "auto", stride: int = 1
+    ) -> None:
         super().__init__(bank, engine, convolve.ENGINES)
         checks.choice("mode", mode, ("causal", "full"))
         if isinstance(analytic, str):
             raise TypeError(f"analytic must be True or False, got {analytic!r}")
         self.mode = mode
         self.analytic = bool(analytic)
+        self.stride = checked_stride(stride)
 
     def forward(self, x: Tensor) -> Tensor:
         checks.signal("audio", x)
-        rows = as_rows(self._working(x), 1)[:, None]
+        rows = as_rows(self._working(x), 1)
         tail = self.bank.kernel_size - 1 if self.mode == "full" else 0
-        out = convolve.convolve(rows, self._taps(rows.dtype), Span(0, x.size(-1) + tail, False), self.engine)
+        if self.stride > 1:
+            out = strided.analyse(rows, self._taps(rows.dtype), 0, tail, self.stride, self.engine)
+        else:
+            span = Span(0, x.size(-1) + tail, False)
+            out = convolve.convolve(rows[:, None], self._taps(rows.dtype), span, self.engine)
         return from_rows(out if self.analytic else out.to(self._result_dtype(x)), x, 1)
 
-    def step(self, chunk: Tensor, state: convolve.State | None = None) -> tuple[Tensor, convolve.State]:
+    def step(self, chunk: Tensor, state: Any = None) -> tuple[Tensor, Any]:
         """Filter the next ``(..., n)`` samples of a stream. For the tails of ``"full"``, end with ``K - 1`` zeros."""
         checks.signal("chunk", chunk)
-        working, stream = self._stream(chunk, self.analytic)
-        out, state = stream.step(working, accepted(state, convolve.State, lambda old: convolve.State(old.past)))
+        working, stream = self._stream(chunk, self.analytic, self.stride)
+        kind = strided.State if self.stride > 1 else convolve.State
+        out, state = stream.step(working, accepted(state, kind, lambda old: convolve.State(old.past)))
         return out if self.analytic or working is chunk else out.to(self._result_dtype(chunk)), state
 
     def arguments(self) -> dict[str, Any]:
-        return {"mode": self.mode, "analytic": self.analytic, "engine": self.engine}
+        return {"mode": self.mode, "analytic": self.analytic, "engine": self.engine} | stride_argument(self.stride)
 
-    def _new_stream(self, dtype: torch.dtype, reused: bool) -> convolve.Stream:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"stride": 1} | state)
+
+    def _new_stream(self, dtype: torch.dtype, reused: bool) -> Any:
+        if self.stride > 1:
+            return strided.AnalysisStream(self._taps(dtype), self.stride, self.engine)
         return convolve.Stream(self._taps(dtype), False, self.engine, reused)
 
     def _taps(self, dtype: torch.dtype) -> Tensor:

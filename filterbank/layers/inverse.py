@@ -2,14 +2,17 @@
 
 import math
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..backends import modes
+from ..backends.precision import widest
 from ..bank import Gammatone, check_bank
-from ..core import checks
+from ..core import checks, polyphase
 from ..ops import taps as make
+from .base import as_rows
 from .file import Saveable
 
 _IN_CACHE = 2**20  # Samples to transform at once on a CPU, where large temporaries cost more than the FFT.
@@ -22,27 +25,39 @@ class InverseAnalysis(Saveable):
     It applies the canonical dual frame, ``X = sum_c conj(H_c) Y_c / sum_c |H_c|^2``, from the bank as it is now, and
     is differentiable in the bank and the sub-bands. It warns if the bank barely covers some frequency.
 
+    Args:
+        bank: The filters that made the bands.
+        stride: The bands' stride. Past 1, it solves for the frequencies that alias onto one another, by least squares.
+
     >>> from filterbank import Analysis
     >>> bank, x = Gammatone(16000), torch.randn(1000)
     >>> torch.allclose(InverseAnalysis(bank)(Analysis(bank, mode="full")(x)), x, atol=1e-3)
     True
     """
 
-    def __init__(self, bank: Gammatone) -> None:
+    def __init__(self, bank: Gammatone, *, stride: int = 1) -> None:
         super().__init__()
-        self.bank = check_bank(bank)
-        if bank.device.type != "meta":
-            self._warn_if_thin(self._coverage(False))
+        self.bank, self.stride = check_bank(bank), polyphase.checked_stride(stride)
+        if bank.device.type != "meta":  # At a stride, analytic bands may do where real ones would not.
+            self._warn_if_thin(self._coverage(self.stride > 1))
+
+    def arguments(self) -> dict[str, Any]:
+        return polyphase.stride_argument(self.stride)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"stride": 1} | state)
 
     def frame_bounds(self, analytic: bool = False) -> tuple[float, float]:
-        """The least and the greatest factor, over frequency, by which analysis multiplies a signal's energy."""
+        """The least and the greatest factor by which analysis multiplies a signal's energy, aliasing included."""
         low, high = self._coverage(analytic).aminmax()
         return float(low), float(high)
 
     def forward(self, bands: Tensor, length: int | None = None) -> Tensor:
-        """Causal bands can't be told from a shorter signal's full ones, unless the audio's ``length`` is given."""
+        """``(..., length)`` audio. The audio's ``length`` is needed past stride 1; otherwise it is only a check."""
         analytic = isinstance(bands, Tensor) and bands.is_complex()
         checks.signal("bands", bands.real if analytic else bands, self.bank.n_filters)
+        if self.stride > 1:
+            return self._strided(bands, length)
         wanted, length = length, bands.size(-1) - self.bank.kernel_size + 1
         if (
             wanted is not None
@@ -80,15 +95,54 @@ class InverseAnalysis(Saveable):
         floor = (coverage.detach().max() * torch.finfo(working).eps ** 2).clamp(min=torch.finfo(working).tiny ** 0.5)
         return torch.fft.irfft(top / torch.maximum(coverage, floor), size)[..., :length].to(dtype)
 
+    def _strided(self, bands: Tensor, length: int | None) -> Tensor:
+        if length is None:
+            raise ValueError(f"at stride={self.stride}, the bands don't tell the audio's length; pass length=")
+        compiling, stride = torch.compiler.is_compiling(), self.stride
+        length = length if compiling else checks.whole("length", length, 0)
+        if (count := (length + self.bank.kernel_size + stride - 2) // stride) != bands.size(-1):
+            raise ValueError(
+                f"audio of length={length} has bands of {count} samples, got {bands.size(-1)}; "
+                f'make them with Analysis(bank, mode="full", stride={stride})'
+            )
+        dtype, wide = torch.promote_types(bands.real.dtype, self.bank.dtype), widest(bands.device)
+        if bands.numel() == 0 or length == 0:
+            return bands.real.sum((-2, -1))[..., None].expand(*bands.shape[:-2], length).to(dtype)
+        if bands.is_cpu and not compiling and not modes.transformed():
+            self._warn_if_thin(self._coverage(bands.is_complex()))
+        size = count // 2 * 2 + 2 if compiling else _fast_size(int(count) + 1)
+        taps, rows = make.taps(self.bank.recipe(), wide, bands.is_complex(), "auto"), as_rows(bands, 2)
+        group = len(taps) if compiling or not bands.is_cpu else max(8, _IN_CACHE // (size * (stride + len(rows))))
+        top = operator = bands.new_zeros((), dtype=wide)
+        # The normal equations square the condition number, which float64 has room for.
+        for some, their_taps in zip(rows.split(group, 1), taps.split(group), strict=True):
+            matrix = polyphase.matrices(their_taps, stride, size)
+            parts = torch.cat([some.real, some.imag], 1) if some.is_complex() else some
+            top = top + matrix.mH @ torch.fft.rfft(parts.to(wide), size).permute(2, 1, 0)
+            operator = operator + matrix.mH @ matrix
+        floor = (operator.detach().real.amax() * 8 * torch.finfo(wide).eps).clamp(min=torch.finfo(wide).tiny ** 0.5)
+        solved = torch.linalg.solve(operator + floor * torch.eye(stride, dtype=wide, device=bands.device), top)
+        audio = torch.fft.irfft(solved, size, 0).permute(2, 0, 1).flip(2).flatten(1)  # It starts stride - 1 early.
+        return audio[:, stride - 1 :][:, :length].reshape(*bands.shape[:-2], length).to(dtype)
+
     def _coverage(self, analytic: bool) -> Tensor:
         with torch.no_grad():
             recipe = self.bank.recipe()
             taps = make.taps(recipe, recipe.filters.order.dtype, analytic, "reference")
-            return _folded(torch.fft.fft(taps, 4 * _fast_size(self.bank.kernel_size)).abs().square().sum(0))
+            if self.stride > 1:
+                size = 4 * _fast_size(self.bank.kernel_size // self.stride + 1)
+                return torch.linalg.eigvalsh(polyphase.frame_operator(taps, self.stride, size).cpu()).clamp(min=0)
+            return _folded(torch.fft.fft(taps, 4 * _fast_size(max(self.bank.kernel_size, 64))).abs().square().sum(0))
 
     def _warn_if_thin(self, coverage: Tensor) -> None:
         low, high = (float(bound) for bound in coverage.aminmax())
-        if not low * _THIN > high:
+        if not low * _THIN > high and self.stride > 1:
+            warnings.warn(
+                f"the bank's coverage is too thin to invert well at stride={self.stride}: its frame bounds are "
+                f"{low:.2g} and {high:.2g}; use a lower stride, more filters, or analytic bands",
+                stacklevel=4,
+            )
+        elif not low * _THIN > high:
             where = int(coverage.argmin()) / max(len(coverage) - 1, 1) * self.bank.sample_rate / 2
             depth = 10 * math.log10(high / low) if low > 0 else math.inf
             warnings.warn(

@@ -1,12 +1,15 @@
 """Sub-bands or events to audio."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ..bank import Gammatone
 from ..core import checks
 from ..core.events import Events, check_events
-from ..ops import convolve, scatter, taps
+from ..core.polyphase import checked_stride, stride_argument
+from ..ops import convolve, scatter, strided, taps
 from ..ops.convolve import Span
 from .base import as_rows, from_rows
 from .streaming import StreamLayer, accepted
@@ -21,6 +24,7 @@ class Synthesis(StreamLayer):
     Args:
         bank: The filters. Layers may share one.
         engine: ``"auto"``, ``"masked"``, ``"grouped"``, ``"fft"`` or ``"triton"``. They agree up to rounding.
+        stride: The samples of dense input stand this far apart in the audio. Events keep their own times.
 
     >>> synthesis = Synthesis(Gammatone(16000, 32))
     >>> synthesis(torch.randn(2, 32, 1000)).shape
@@ -29,11 +33,12 @@ class Synthesis(StreamLayer):
     torch.Size([400])
     """
 
-    def __init__(self, bank: Gammatone, *, engine: str = "auto") -> None:
+    def __init__(self, bank: Gammatone, *, engine: str = "auto", stride: int = 1) -> None:
         super().__init__(bank, engine, convolve.ENGINES)
+        self.stride = checked_stride(stride)
 
     def forward(self, x: Tensor | tuple[Tensor, Tensor, Tensor], length: int | None = None) -> Tensor:
-        """``(..., length)`` audio. For dense input, ``length`` defaults to ``T``; a greater one keeps the tails."""
+        """``(..., length)`` audio. For dense input, ``length`` defaults to ``T stride``; more keeps the tails."""
         if not torch.jit.is_scripting():
             if isinstance(x, Events):
                 check_events(x, self.bank.n_filters)
@@ -55,11 +60,19 @@ class Synthesis(StreamLayer):
     def step(self, chunk: Tensor, state: convolve.State | None = None) -> tuple[Tensor, convolve.State]:
         """Synthesise the next ``(..., C, n)`` samples of a stream."""
         checks.signal("chunk", chunk, self.bank.n_filters)
-        working, stream = self._stream(chunk)
+        working, stream = self._stream(chunk, self.stride)
         out, state = stream.step(working, accepted(state, convolve.State, lambda old: convolve.State(old.past)))
         return out if working is chunk else out.to(self._result_dtype(chunk)), state
 
-    def _new_stream(self, dtype: torch.dtype, reused: bool) -> convolve.Stream:
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | stride_argument(self.stride)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"stride": 1} | state)
+
+    def _new_stream(self, dtype: torch.dtype, reused: bool) -> Any:
+        if self.stride > 1:
+            return strided.SynthesisStream(self._taps(dtype), self.stride, self.engine)
         return convolve.Stream(self._taps(dtype), True, self.engine, reused)
 
     def _taps(self, dtype: torch.dtype) -> Tensor:
@@ -67,8 +80,12 @@ class Synthesis(StreamLayer):
 
     def _dense(self, x: Tensor, length: int | None, summed: bool) -> Tensor:
         checks.signal("the input", x, self.bank.n_filters)
-        rows, span = as_rows(self._working(x), 2), Span(0, x.size(-1) if length is None else length, summed)
-        out = convolve.convolve(rows, self._taps(rows.dtype), span, self.engine)
+        rows, size = as_rows(self._working(x), 2), x.size(-1) * self.stride if length is None else length
+        if summed and self.stride > 1:
+            out = strided.synthesise(rows, self._taps(rows.dtype), 0, size, self.stride, self.engine)[:, None]
+        else:
+            rows = strided.spread(rows, self.stride) if self.stride > 1 else rows
+            out = convolve.convolve(rows, self._taps(rows.dtype), Span(0, size, summed), self.engine)
         return from_rows(out.to(self._result_dtype(x)), x, 2)
 
     def _sparse(self, events: Events, length: int) -> Tensor:

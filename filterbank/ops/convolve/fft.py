@@ -62,7 +62,7 @@ def _response(taps: Tensor, size: int) -> Tensor:
     return (torch.fft.fft if taps.is_complex() else torch.fft.rfft)(taps / size, size)[:, None]
 
 
-def _store(out: Tensor, begin: int, blocks: Tensor) -> None:
+def store(out: Tensor, begin: int, blocks: Tensor) -> None:
     """Lay ``(b, C, count, step)`` blocks end to end into ``out``, as far as it reaches."""
     count, step = blocks.shape[-2:]
     whole = min(count, (out.size(-1) - begin) // step)
@@ -90,7 +90,7 @@ def convolve(x: Tensor, taps: Tensor, span: Span) -> Tensor:
         spectrum = spectrum.mul_(response) if x.size(1) == filters else spectrum * response
         if summed:
             spectrum = spectrum.sum(1, keepdim=True)
-        _store(out[items], block * step, _samples(spectrum, size, full)[..., width - 1 :])
+        store(out[items], block * step, _samples(spectrum, size, full)[..., width - 1 :])
     return out
 
 
@@ -118,7 +118,7 @@ def gradients(
             spectrum = spectrum.mul_(response) if grad.size(1) == filters else spectrum * response
             if x.size(1) < filters:
                 spectrum = spectrum.sum(1, keepdim=True)
-            _store(grad_x[items], block * step, _samples(spectrum, size, full).real[..., :step])
+            store(grad_x[items], block * step, _samples(spectrum, size, full).real[..., :step])
     grad_taps = (_samples(cross, size, full)[:, :width] / size).contiguous() if for_taps else taps.new_empty(0)
     return grad_x, grad_taps
 
