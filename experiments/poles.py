@@ -10,7 +10,8 @@ import itertools
 import numpy as np
 from scipy import optimize, special
 
-from filterbank.ops.energy.cpu.design import ROWS, fit_filters
+from filterbank.ops.energy.cpu.fit import fit_filters, workspace
+from filterbank.ops.energy.cpu.table import ROWS
 from filterbank.ops.energy.sections import CLOSE, FAST, Fit, Poles
 from filterbank.ops.taps.cpu import logs
 
@@ -26,7 +27,9 @@ def errors(fit: Fit, sections: int) -> np.ndarray:
     count = shape.shape[1]
     rows, found = np.zeros((count, ROWS), np.float32), np.full(count, np.inf)
     used, memory = np.zeros((2, count), np.int64)
-    fit_filters(rows, used, memory, found, shape, logs(4096), 10**4, np.array([sections]), fit, 0, 1, ())
+    fit_filters(
+        rows, used, memory, found, shape, logs(4096), 10**4, np.array([sections]), fit, 0, 1, workspace(4096), ()
+    )
     return found.reshape(len(ORDERS), -1) / fit.tolerance
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -31,18 +32,28 @@ _INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _WORKER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
-class _Notice(event.Listener):
-    """Numba tells of a compilation only when the cache has missed."""
+class _Compiling(event.Listener):
+    """Numba tells of a compilation only when the cache has missed, and makes one at a time.
+
+    The garbage collector waits meanwhile: it would walk all of torch's objects many times, for a tenth of the time.
+    """
+
+    paused_for: Any = None
 
     def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("filterbank."):
+        if (dispatcher := started.data["dispatcher"]).py_func.__module__.startswith("filterbank."):
             notices.compiling("CPU")
+            if gc.isenabled():
+                self.paused_for = dispatcher
+                gc.disable()
 
     def on_end(self, ended: Any) -> None:
-        pass
+        if ended.data["dispatcher"] is self.paused_for:
+            self.paused_for = None
+            gc.enable()
 
 
-event.register("numba:compile", _Notice())
+event.register("numba:compile", _Compiling())
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

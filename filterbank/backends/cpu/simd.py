@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from .runtime import empty, inline, intrinsic
 
@@ -27,21 +27,32 @@ LINE = 16  # floats in a cache line
 FLUSH = 0x8040  # flush-to-zero and denormals-are-zero, in the MXCSR register
 
 _INT = ir.IntType(32)
-VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
-class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name=f"float32x{LANES}")
+class VectorType(types.Type):
+    """``lanes`` floats, on which ``+``, ``-``, ``*`` and ``/`` work."""
+
+    def __init__(self, scalar: Any, lanes: int) -> None:
+        self.bits, self.lanes = scalar.bitwidth, lanes
+        super().__init__(name=f"{scalar}x{lanes}")
+
+    @property
+    def lowered(self) -> ir.VectorType:
+        return ir.VectorType(ir.FloatType() if self.bits == 32 else ir.DoubleType(), self.lanes)
+
+    def splat(self, builder: Any, value: Any) -> Any:
+        first = builder.insert_element(ir.Constant(self.lowered, ir.Undefined), value, _INT(0))
+        return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_INT, self.lanes), None))
 
 
-vector = _VectorType()
-
-
-@register_model(_VectorType)
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, VECTOR)
+        super().__init__(manager, numba_type, numba_type.lowered)
+
+
+vector = VectorType(types.float32, LANES)
+VECTOR = vector.lowered
 
 
 def aligned(*shape: int) -> np.ndarray:
@@ -105,12 +116,7 @@ def prefetch(_: Any, place: Any) -> Any:
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     """One number in every lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(VECTOR, ir.Undefined), args[0], _INT(0))
-        return builder.shuffle_vector(first, first, _lanes([0] * LANES))
-
-    return vector(types.float32), emit
+    return vector(types.float32), lambda c, builder, s, args: vector.splat(builder, args[0])
 
 
 @intrinsic
@@ -168,6 +174,12 @@ def transpose(_: Any, base: Any) -> Any:
     return types.void(base), emit
 
 
+@intrinsic
+def compact(_: Any) -> Any:
+    """Keep LLVM from unrolling or vectorising the calling function's loops, where that would only slow compiling."""
+    return types.void(), lambda c, builder, s, args: builder.function.attributes.add("optsize")
+
+
 def _control_register(builder: Any, name: str, slot: Any) -> None:
     byte = ir.IntType(8).as_pointer()
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), [byte]), name)
@@ -192,19 +204,17 @@ def set_flush(_: Any, bits: Any) -> Any:
 
 
 def _define(function: Callable[..., Any], instruction: str) -> None:
-    @intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        return vector(a, b), lambda c, builder, s, args: getattr(builder, instruction)(*args, flags=("contract",))
-
-    @overload(function)
-    def _(a, b):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202 (Numba compares this signature with the lambda's)
-        return (lambda a, b: apply(a, b)) if a == vector and b == vector else None
+    type_callable(function)(lambda _: lambda a, b: a if isinstance(a, VectorType) and a == b else None)
+    lower_builtin(function, VectorType, VectorType)(
+        lambda c, builder, s, args: getattr(builder, instruction)(*args, flags=("contract",))
+    )
 
 
 _define(operator.add, "fadd")
 _define(operator.iadd, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
 
 @inline

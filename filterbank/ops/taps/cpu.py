@@ -10,6 +10,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from ...backends.cpu.runtime import array, empty, helper, inline, kernel
+from ...backends.cpu.simd import pointer
 from ...core.filters import Filters, Recipe
 
 _SERIES = tuple(1 / math.factorial(power) for power in range(15, -1, -1))
@@ -33,7 +34,7 @@ def _exp(x: float) -> float:
 
 
 @helper
-def envelope(out: ndarray, order: float, decay: float, log_n: ndarray, depth: float) -> tuple[int, float]:
+def envelope(out: Any, order: float, decay: float, log_n: ndarray, depth: float) -> tuple[int, float]:
     """Fill ``out`` with the envelope at a peak of 1, until it has fallen by ``exp(-depth)``.
 
     Returns how many taps that took, and the log of the unit envelope's peak.
@@ -58,21 +59,21 @@ def envelope(out: ndarray, order: float, decay: float, log_n: ndarray, depth: fl
 
 
 @helper
-def _carrier(cos: ndarray, sin: ndarray, omega: float, phase: float, count: int) -> None:
+def _carrier(cos: Any, sin: Any, omega: float, phase: float, count: int) -> None:
     """``cos`` and ``sin`` of ``omega n + phase``, by rotating what is known so far to double it."""
     cos[0], sin[0] = math.cos(omega + phase), math.sin(omega + phase)
     known = 1
     while known < count:
         c, s = math.cos(omega * known), math.sin(omega * known)
-        new_cos, new_sin = cos[known:count], sin[known:count]
-        for k in range(min(known, count - known)):
+        new_cos, new_sin = pointer(cos, known), pointer(sin, known)
+        for k in range(known if 2 * known < count else count - known):
             new_cos[k], new_sin[k] = cos[k] * c - sin[k] * s, cos[k] * s + sin[k] * c
         known *= 2
 
 
 @kernel
-def _log_norm(out: ndarray, slopes: Any, filters: Any, log_n: ndarray, energy: bool) -> None:
-    env, cos, sin = np.empty(len(log_n)), np.empty(len(log_n)), np.empty(len(log_n))
+def _log_norm(out: ndarray, slopes: Any, filters: Any, log_n: ndarray, energy: bool, work: ndarray) -> None:
+    env, cos, sin = pointer(work, 0), pointer(work, len(log_n)), pointer(work, 2 * len(log_n))
     for c in range(len(out)):
         order, decay, omega, phase = filters.order[c], filters.decay[c], filters.omega[c], filters.phase[c]
         end, peak = envelope(env, order, decay, log_n, 30.0)
@@ -99,8 +100,8 @@ def _log_norm(out: ndarray, slopes: Any, filters: Any, log_n: ndarray, energy: b
 
 
 @kernel
-def _taps(out: ndarray, filters: Any, log_n: ndarray) -> None:
-    env, cos, sin = np.empty(len(log_n)), np.empty(len(log_n)), np.empty(len(log_n))
+def _taps(out: ndarray, filters: Any, log_n: ndarray, work: ndarray) -> None:
+    env, cos, sin = pointer(work, 0), pointer(work, len(log_n)), pointer(work, 2 * len(log_n))
     for c in range(len(filters.order)):
         end, peak = envelope(env, filters.order[c], filters.decay[c], log_n, 46.0)
         _carrier(cos, sin, filters.omega[c], filters.phase[c], end)
@@ -112,8 +113,8 @@ def _taps(out: ndarray, filters: Any, log_n: ndarray) -> None:
 
 
 @kernel
-def _gradients(out: Any, grad: ndarray, filters: Any, log_n: ndarray) -> None:
-    env, cos, sin = np.empty(len(log_n)), np.empty(len(log_n)), np.empty(len(log_n))
+def _gradients(out: Any, grad: ndarray, filters: Any, log_n: ndarray, work: ndarray) -> None:
+    env, cos, sin = pointer(work, 0), pointer(work, len(log_n)), pointer(work, 2 * len(log_n))
     for c in range(len(filters.order)):
         order, decay = filters.order[c], filters.decay[c]
         end, peak = envelope(env, order, decay, log_n, 46.0)
@@ -143,17 +144,17 @@ def supports(x: Tensor, recipe: Recipe) -> bool:
 
 def log_norm(packed: Tensor, size: int, norm: str) -> tuple[Tensor, Tensor]:
     out, slopes = empty(packed.size(1), np.float64), np.zeros(packed.shape)
-    _log_norm(out, fields(slopes), fields(array(packed)), logs(size), norm == "energy")
+    _log_norm(out, fields(slopes), fields(array(packed)), logs(size), norm == "energy", empty(3 * size, np.float64))
     return torch.from_numpy(out), torch.from_numpy(slopes)
 
 
 def taps(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype) -> Tensor:
     out = torch.zeros(1 + analytic, packed.size(1), size, dtype=dtype, device="cpu")
-    _taps(array(out), fields(array(packed)), logs(size))
+    _taps(array(out), fields(array(packed)), logs(size), empty(3 * size, np.float64))
     return out
 
 
 def gradients(grad: Tensor, packed: Tensor) -> Tensor:
     out = empty(packed.shape, np.float64)
-    _gradients(fields(out), array(grad), fields(array(packed)), logs(grad.size(2)))
+    _gradients(fields(out), array(grad), fields(array(packed)), logs(grad.size(2)), empty(3 * grad.size(2), np.float64))
     return torch.from_numpy(out)

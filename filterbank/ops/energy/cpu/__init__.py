@@ -13,7 +13,8 @@ from .. import fft
 from ..framing import FLOOR, Framing, Slopes, steep
 from ..sections import CLOSE, LOUD, Accuracy
 from . import gradient, kernels
-from .design import CHUNK, Design, design
+from .design import Design, design
+from .table import CHUNK
 from .windows import windows
 
 _STRETCH = 2**15  # samples, unless the filters ring for so long that starting early would cost over a tenth

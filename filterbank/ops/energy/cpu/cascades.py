@@ -8,7 +8,7 @@ from ....core.filters import Recipe, pack
 from ..framing import Framing, Slopes
 from ..sections import CHIRP_SHIFT, Accuracy
 from . import designed
-from .design import IMAGINARY, POLES, SCALE, WEIGHTS
+from .table import IMAGINARY, POLES, SCALE, WEIGHTS
 
 
 def cascades(recipe: Recipe, framing: Framing, accuracy: Accuracy) -> tuple[Tensor, Tensor] | None:

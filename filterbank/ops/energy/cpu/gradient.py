@@ -20,8 +20,8 @@ from ....backends.cpu.simd import (
     totals,
 )
 from .cascade import TOGETHER, inject, park, per_section, recall, retreat, share
-from .design import CHUNK, IMAGINARY, MOST, POLES, ROWS, TURN, WAVE, WEIGHTS
 from .sweep import NEVER, PAIR, PLANE, STATES, SWEEP_ROOM, clear, over, sweep, turn, window_at
+from .table import CHUNK, IMAGINARY, MOST, POLES, ROWS, TURN, WAVE, WEIGHTS
 
 _ONE = float32(1)
 

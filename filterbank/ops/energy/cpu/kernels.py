@@ -5,10 +5,10 @@ from typing import Any
 from numpy import ndarray
 
 from ....backends.cpu.runtime import kernel
-from ....backends.cpu.simd import FLUSH, LANES, LINE, on_a_line, pointer, set_flush, take_next
+from ....backends.cpu.simd import FLUSH, LANES, LINE, compact, on_a_line, pointer, set_flush, take_next
 from ..sections import GRAIN
-from .design import MOST, ROWS
 from .sweep import NEVER, STATES, SWEEP_ROOM, clear, sweep
+from .table import MOST, ROWS
 
 
 @kernel
@@ -19,6 +19,7 @@ def energy(
     lagged: Any,
 ) -> None:  # fmt: skip
     """Take tasks, each ``stretch`` frames of one item and group, until the threads that share ``taken`` have all."""
+    compact()
     outputs, length, frames = len(factors), x.shape[1], out.shape[2]
     states = on_a_line(pointer(scratch, 0))
     room = pointer(states, STATES)

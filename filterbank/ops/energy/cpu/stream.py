@@ -14,8 +14,8 @@ from ....core.filters import Recipe, pack
 from ..framing import Framing, Slopes, State
 from ..sections import GRAIN, Accuracy
 from . import designed
-from .design import CHUNK, ROWS
 from .sweep import NEVER, STATES, SWEEP_ROOM, clear, sweep
+from .table import CHUNK, ROWS
 from .windows import windows
 
 _LONG = 2**13  # Over this many samples in a chunk, threads gain more than carried states do.

@@ -9,9 +9,9 @@ from typing import Any
 from numpy import float32
 
 from ....backends.cpu.runtime import helper, inline
-from ....backends.cpu.simd import LANES, load, pointer, splat, store
+from ....backends.cpu.simd import LANES, compact, load, pointer, splat, store
 from .cascade import TOGETHER, advance, park, per_section, read_out, recall
-from .design import CHUNK, IMAGINARY, MOST, POLES, TURN, WAVE, WEIGHTS
+from .table import CHUNK, IMAGINARY, MOST, POLES, TURN, WAVE, WEIGHTS
 
 STATES = 2 * MOST * LANES  # floats for a group's real states, followed at once by its imaginary ones
 PAIR = 2 * LANES  # floats for one complex read-out
@@ -22,6 +22,7 @@ NEVER = 2**62
 
 @inline
 def clear(base: Any, vectors: int) -> None:
+    compact()
     for index in range(vectors):
         store(base, index * LANES, splat(0.0))
 
@@ -29,6 +30,7 @@ def clear(base: Any, vectors: int) -> None:
 @inline
 def turn(states: Any, sections: int, cos: Any, sin: Any) -> None:
     """Rotate a group's states, as the oscillator starts over for the next chunk."""
+    compact()
     for k in range(sections):
         real, imag = load(states, k * LANES), load(states, (sections + k) * LANES)
         store(states, k * LANES, cos * real - sin * imag)
@@ -50,6 +52,7 @@ def over(samples: int, stride: int) -> int:
 @inline
 def _pooled(values: Any, window: Any, inside: int, stride: int, first: int, last: int, lagged: Any) -> Any:
     """The sum of read-outs ``first`` to ``last``, each times the window at the last sample of its stride."""
+    compact()
     s0 = s1 = s2 = s3 = splat(0.0)
     width = LANES if len(lagged) else 1
     w = pointer(window, (inside + (first + 1) * stride - 1) * width)
@@ -69,6 +72,7 @@ def _pooled(values: Any, window: Any, inside: int, stride: int, first: int, last
 @inline
 def _fold(values: Any, across: Any, count: int) -> None:
     """Add ``i`` times the read-outs by a chirp's imaginary weights to those by its real ones."""
+    compact()
     for at in range(0, count * PAIR, PAIR):
         store(values, at, load(values, at) - load(across, at + LANES))
         store(values, at + LANES, load(values, at + LANES) + load(across, at))
@@ -77,6 +81,7 @@ def _fold(values: Any, across: Any, count: int) -> None:
 @inline
 def _against(slopes: Any, values: Any, count: int, step: int) -> None:
     """Replace each read-out of a slope by its product with the conjugate of the value at the same sample."""
+    compact()
     for index in range(count):
         value, at = pointer(values, ((index + 1) * step - 1) * PAIR), index * PAIR
         a, b, c, d = load(value, 0), load(value, LANES), load(slopes, at), load(slopes, at + LANES)

@@ -1,4 +1,4 @@
-"""The cascade's design on the device, as in ``cpu/design.py``, so the host never waits."""
+"""The cascade's design on the device, as in ``cpu/fit.py``, so the host never waits."""
 
 import math
 
