@@ -19,18 +19,18 @@ Call = Callable[[], object]
 
 
 def workloads() -> dict[str, tuple[int, Callable[[], Call]]]:
-    """Each one's threads, and a function that prepares it. They use only what commit 507e42e made public."""
+    """Each one's threads, and a function that prepares it. They use only what earlier releases had too."""
     import torch
 
     import filterbank
     from filterbank import Analysis, Cochleagram, Events, Gammatone, InverseAnalysis, Synthesis
 
     from . import inverse, speech
-    from .measure import afresh, forward, forward_backward, in_chunks, spread_bank
+    from .measure import afresh, batch, forward, forward_backward, in_chunks, spread_bank
 
     torch.manual_seed(0)
     clips, bands = speech.six_clips(), torch.randn(8, 64, 16000)
-    x = torch.cat([clips[:, start : start + 16000] for start in (0, 8000, 16000)])[:16]
+    x = batch(clips)
     events = Events(torch.randint(16000, (8, 2000)), torch.randint(64, (8, 2000)), torch.randn(8, 2000))
     long, small, still = spread_bank(kernel_size=1024), Gammatone(16000, 32), Gammatone(16000, trainable=False)
     fronts = {
@@ -47,13 +47,19 @@ def workloads() -> dict[str, tuple[int, Callable[[], Call]]]:
     def round_trip() -> Call:
         return forward(torch.nn.Sequential(Analysis(still, mode="full"), InverseAnalysis(still)), clips)
 
-    two = {}
+    def loss(engine: str) -> Call:
+        layer, target = filterbank.CochleagramLoss(spread_bank(), engine=engine), x + 0.01 * torch.randn_like(x)
+        return forward_backward(lambda estimate: layer(estimate, target), x.clone().requires_grad_(), [])
+
+    two, quickest = {}, "fast" if "fast" in filterbank.ops.energy.ENGINES else "auto"
     for name, layer in fronts.items():
         two[name] = functools.partial(forward, layer, x)
         two[f"{name}, with backward"] = lambda f=layer: forward_backward(afresh(f), x, f.parameters())
     two |= {
         "Cochleagram, just changed": lambda: forward(afresh(plain), x),
         "Cochleagram, input's gradient too": trained(afresh(plain), x, plain.bank),
+        "CochleagramLoss, with backward": lambda: loss(engine="auto"),
+        'CochleagramLoss, with backward, "fast" if there is one': lambda: loss(engine=quickest),
         "Cochleagram, one clip": lambda: forward(plain, x[:1]),
         "Cochleagram, silence": lambda: forward(plain, 0 * x),
         "Cochleagram, 6 minutes": lambda: forward(plain, clips.flatten().repeat(30)),

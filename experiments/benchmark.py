@@ -19,7 +19,7 @@ from torch import Tensor
 import filterbank
 from filterbank import Analysis, Cochleagram, Events, Gammatone, InverseAnalysis, Synthesis, losses
 
-from . import front_ends, hearing, inverse, measure, memory, speech
+from . import costs, front_ends, hearing, inverse, measure, memory, speech
 from .measure import forward, forward_backward, table, timed
 
 
@@ -195,9 +195,7 @@ def main() -> None:
     parser.add_argument(
         "parts",
         nargs="*",
-        help="convolution, engines, pursuit, cochleagram, spectrogram, streaming, exported, exported_stream, stages, "
-        "oracle, inversion, "
-        "intervals, scaling",
+        help="which to run; a wrong name lists them",
     )
     parser.add_argument("--chart", type=Path, help="draw the front ends' times into this file")
     options = parser.parse_args()
@@ -216,6 +214,11 @@ def main() -> None:
         "pursuit": lambda: pursuit(clips),
         "cochleagram": lambda: front_ends.cochleagram(clips, options.chart),
         "spectrogram": front_ends.spectrogram,
+        "fast": lambda: costs.fast(clips),
+        "peak": one_thread()(lambda: costs.peak(clips)),
+        "first_call": costs.first_call,
+        "strides": lambda: costs.strides(clips),
+        "seeking": lambda: costs.seeking(clips),
         "streaming": one_thread()(front_ends.streaming),
         "exported": front_ends.exported,
         "exported_stream": front_ends.exported_stream,
@@ -226,7 +229,7 @@ def main() -> None:
         "scaling": lambda: scaling(clips),
     }
     if unknown := set(options.parts) - set(parts):
-        parser.error(f"no such part: {', '.join(unknown)}")
+        parser.error(f"no such part: {', '.join(unknown)}; choose from {', '.join(parts)}")
     for name in options.parts or parts:
         parts[name]()
 

@@ -121,21 +121,24 @@ def whisper(name: str) -> None:
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
     model, processor = WhisperForConditionalGeneration.from_pretrained(name), WhisperProcessor.from_pretrained(name)
-    front = presets.whisper()
-    changed = total = 0
+    fronts = {engine: presets.whisper(engine=engine) for engine in ("auto", "fast")}
+    changed, total = dict.fromkeys(fronts, 0), 0
     for path in speech.speech_files():
         audio = filterbank.io.load_audio(path)[0]
         padded = torch.nn.functional.pad(audio, (0, 480000 - len(audio)))
         own = processor(audio.numpy(), sampling_rate=16000, return_tensors="pt").input_features[0]
-        features = torch.stack([own, front(padded)])
+        features = torch.stack([own, *(front(padded) for front in fronts.values())])
         texts = processor.batch_decode(
             model.generate(features, language="en", task="transcribe"), skip_special_tokens=True
         )
-        theirs, ours = (
+        theirs, *ours = (
             "".join(c for c in text.lower().replace("-", " ") if c.isalnum() or c in " '").split() for text in texts
         )
-        changed, total = changed + edits(theirs, ours), total + len(theirs)
-    print(f"\n{name}: {changed} of {total} words differ, or {changed / total:.1%}, with case and punctuation left out.")
+        total += len(theirs)
+        for engine, words in zip(fronts, ours, strict=True):
+            changed[engine] += edits(theirs, words)
+    rows = ([engine, f"{count} of {total}", f"{count / total:.1%}"] for engine, count in changed.items())
+    measure.table(f"Words of {name} that differ, without case and punctuation", ["engine", "words", "share"], rows)
 
 
 if __name__ == "__main__":

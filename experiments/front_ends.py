@@ -72,7 +72,7 @@ def chart(rows: dict[str, tuple[float, float | None]], path: Path) -> None:
 
 
 def cochleagram(clips: Tensor, picture: Path | None) -> None:
-    x, bank = torch.cat([clips[:, start : start + 16000] for start in (0, 8000, 16000)])[:16], measure.spread_bank()
+    x, bank = measure.batch(clips), measure.spread_bank()
     layers = {
         "Cochleagram": Cochleagram(bank, compression=None),
         "Cochleagram with PCEN": Cochleagram(bank),

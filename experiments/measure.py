@@ -71,6 +71,11 @@ def in_chunks(layer: torch.nn.Module, x: Tensor) -> Call:
     return call
 
 
+def batch(clips: Tensor) -> Tensor:
+    """The front ends' workload: 16 clips of a second."""
+    return torch.cat([clips[:, start : start + 16000] for start in (0, 8000, 16000)])[:16]
+
+
 def spread_bank(**settings: int) -> Gammatone:
     """64 filters at 16 kHz, with orders from 2.3 to 5.7 and all five quantities trainable."""
     return Gammatone(16000, 64, order=torch.linspace(2.3, 5.7, 64), trainable=True, **settings)

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from . import io, losses, presets
+from . import io, losses, metrics, presets
 from ._released import MOVED as _MOVED
 from .algorithms.identification import identify
 from .algorithms.inversion import invert_cochleagram
@@ -15,8 +15,10 @@ from .layers.cepstrum import Cepstrum
 from .layers.cochleagram import Cochleagram
 from .layers.compression import PCEN
 from .layers.detach import detached
+from .layers.ear import Ear
 from .layers.equalizer import Equalizer
 from .layers.haircell import HairCell
+from .layers.hearing_loss import HearingLoss
 from .layers.inverse import InverseAnalysis
 from .layers.loading import load
 from .layers.loss import CochleagramLoss
@@ -31,12 +33,14 @@ __all__ = [
     "Cepstrum",
     "Cochleagram",
     "CochleagramLoss",
+    "Ear",
     "Equalizer",
     "Events",
     "Gammachirp",
     "Gammatone",
     "GammatoneSpectrogram",
     "HairCell",
+    "HearingLoss",
     "InverseAnalysis",
     "Synthesis",
     "detached",
@@ -46,6 +50,7 @@ __all__ = [
     "load",
     "losses",
     "matching_pursuit",
+    "metrics",
     "presets",
 ]
 

@@ -23,11 +23,10 @@ def test_no_module_imports_itself_by_any_path():
 def test_each_back_end_has_the_functions_of_its_protocol(operation):
     op = getattr(ops, operation).op
     wanted = {name: inspect.signature(f) for name, f in vars(op.Backend).items() if not name.startswith("_")}
-    for name in {name for names in op.ENGINES.values() for name in names if choice.HAS_TRITON or name != "triton"}:
+    for name in {name for names in op.ENGINES.values() for name in names if choice.HAS_TRITON or "triton" not in name}:
         for function, signature in wanted.items():
-            assert (
-                len(inspect.signature(getattr(op.DISPATCH.load(name), function)).parameters)
-                == len(signature.parameters) - 1
+            inspect.signature(getattr(op.DISPATCH.load(name), function)).bind(
+                **dict.fromkeys(list(signature.parameters)[1:])
             )
 
 

@@ -107,12 +107,14 @@ def test_frame_bounds_and_tightness_are_those_of_the_frame_operator(stride, anal
 
 def test_tightness_trains_40_filters_at_stride_16_to_a_ratio_under_one_and_a_half():
     bank = Gammatone.tiled(16000, 40, scale="mel", trainable=True)
-    optimizer = torch.optim.Adam(bank.parameters(), 0.02)
+    optimizer = torch.optim.Adam(bank.parameters(), 0.1)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 200)
     assert np.divide(*InverseAnalysis(bank, stride=16).frame_bounds(True)[::-1]) > 5
     for _ in range(200):
         optimizer.zero_grad()
         losses.tightness(bank, 16).log().backward()
         optimizer.step()
+        schedule.step()
     assert np.divide(*InverseAnalysis(bank, stride=16).frame_bounds(True)[::-1]) < 1.5
 
 

@@ -13,6 +13,7 @@ from filterbank.ops.convolve import Span
 from filterbank.ops.convolve import triton as convolution
 from filterbank.ops.energy import Framing, Slopes
 from filterbank.ops.energy import triton as frames
+from filterbank.ops.energy.sections import FAST
 from filterbank.ops.pcen import triton as pcen
 from filterbank.ops.taps import triton as taps
 
@@ -32,6 +33,7 @@ def recorded_launches():
         taps.log_norm(table, 300, "energy" if flag else "peak")
         taps.gradients(taps.taps(table, 300, flag, torch.float32), table)
         frames.energy(x[:, 0], table, Framing(300, 160, 400, 160, 10, []), Slopes(flag, flag))
+    frames.energy(x[:, 0], table, Framing(300, 160, 400, 160, 10, []), Slopes(), FAST)
     pcen.normalise(bands, table[:4].float(), 1e-10)
     frames.input_gradient(bands[..., :10], x[:, 0], table, Framing(300, 160, 400, 160, 10, []), Slopes())
     pcen.gradients(bands, bands, table[:4].float(), 1e-10, for_energy=True, for_values=True)

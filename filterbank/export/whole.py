@@ -13,9 +13,10 @@ from ..core.files import PathLike
 from ..layers.base import BankLayer
 from ..layers.cepstrum import Cepstrum
 from ..layers.compression import PCEN
-from ..layers.equalizer import Equalizer
+from ..layers.equalizer import Equalizer, GainLayer
 from ..layers.framed import FrameLayer
 from ..layers.haircell import HairCell
+from ..layers.hearing_loss import HearingLoss
 from ..layers.synthesis import Synthesis
 from . import formats
 
@@ -31,7 +32,7 @@ def export_layer(layer: nn.Module, path: PathLike, *, overwrite: bool = False) -
     """
     if not isinstance(layer, BankLayer | PCEN | HairCell | Cepstrum):
         raise TypeError(
-            "layer must be one of this package's layers other than InverseAnalysis and CochleagramLoss, "
+            "layer must be one of this package's layers other than InverseAnalysis, CochleagramLoss and Ear, "
             f"got {type(layer).__name__}; for a whole model, use export_model"
         )
     return _export(layer, path, overwrite, _LAYER_TOLERANCE, _trials(layer, (7, 11, 0)))
@@ -53,7 +54,7 @@ def export_model(module: nn.Module, path: PathLike, *, overwrite: bool = False) 
 def _trials(module: nn.Module, units: tuple[int, ...]) -> list[tuple[Tensor, ...]]:
     """The example to export with, and inputs of other sizes to check the file by."""
     parts, random = list(module.modules()), torch.Generator().manual_seed(0)
-    hops: list[Any] = [part.hop_length for part in parts if isinstance(part, FrameLayer | Equalizer)]
+    hops: list[Any] = [part.hop_length for part in parts if isinstance(part, FrameLayer | GainLayer)]
     unit = max([160, *hops])
     least = max((getattr(part, "n_fft", 0) for part in parts if isinstance(part, FrameLayer)), default=0)
     owner: Any = getattr(module, "bank", module)
@@ -80,7 +81,7 @@ def _export(
         if isinstance(part, Gammatone):
             part.fix()
     for part in reference.modules():
-        if isinstance(part, FrameLayer):
+        if isinstance(part, FrameLayer | HearingLoss):
             part.engine = "fft"  # which is exact, as the file is
     (example, *trials), classes = inputs, getattr(module, "classes", None)
     wanted = _outputs(reference, trials)

@@ -16,7 +16,52 @@ from .base import as_rows, from_rows
 from .streaming import StreamLayer, StreamState, accepted
 
 
-class Equalizer(StreamLayer):
+class GainLayer(StreamLayer):
+    """A layer that puts gains, one a hop, on the bands of audio."""
+
+    def __init__(self, bank: Gammatone, *, hop_length: int, delay: int) -> None:
+        super().__init__(bank, "auto", equalize.ENGINES)
+        self.hop_length, self.delay = checks.whole("hop_length", hop_length), checks.whole("delay", delay, 0)
+        size = 2 * (self.hop_length + self.delay)
+        limits.enforce(
+            "twice hop_length and delay",
+            size,
+            min(limits.TAPS, limits.BANK_TAPS // bank.n_filters),
+            "both count samples",
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        return {"hop_length": self.hop_length, "delay": self.delay}
+
+    def _equalized(self, x: Tensor, gains: Tensor) -> Tensor:
+        hop, length, count = self.hop_length, x.size(-1), gains.size(-1)
+        x, gains = broadcast(x, gains)
+        dtype = torch.promote_types(self._result_dtype(x), gains.dtype)
+        working = torch.promote_types(dtype, torch.float32)
+        rows, frames = as_rows(self._working(x), 1).to(working), as_rows(self._working(gains), 2).to(working)
+        frames = torch.cat([frames[:, :, :1].sum(2, keepdim=True), frames], 2)  # The first frame holds from the start.
+        padded = functional.pad(rows, (2 * self.delay, count * hop - length))
+        out = equalize.equalize(padded, frames, self._bands().to(working), hop, self.engine)
+        return from_rows(functional.pad(out, (0, length - count * hop)).to(dtype), x, 1)
+
+    def _bands(self) -> Tensor:
+        if not torch.jit.is_scripting():
+            return self._kept_bands()
+        return self._new_bands()
+
+    @torch.jit.unused
+    def _kept_bands(self) -> Tensor:
+        return cache.kept(self, "bands", self._key((self.delay,)), self._new_bands)
+
+    def _new_bands(self) -> Tensor:
+        """In float64, since a share far down the skirts is a ratio of faint numbers."""
+        return equalize.bands(taps.taps(self._recipe(), widest(self.bank.device), False, "auto"), self.delay)
+
+    def _new_stream(self, dtype: torch.dtype, reused: bool) -> Any:
+        return equalize.Stream(self._bands().to(dtype), self.hop_length, self.engine, reused)
+
+
+class Equalizer(GainLayer):
     """Apply ``(..., C, ceil(T / hop))`` gains to the bands of ``(..., T)`` audio: ``sum_c g_c[n] (p_c * x)[n]``.
 
     The bands ``p_c`` follow the bank's filters, and sum to exactly a delay of ``delay`` samples, so unit gains return
@@ -35,32 +80,15 @@ class Equalizer(StreamLayer):
     True
     """
 
-    def __init__(self, bank: Gammatone, *, hop_length: int, delay: int) -> None:
-        super().__init__(bank, "auto", equalize.ENGINES)
-        self.hop_length, self.delay = checks.whole("hop_length", hop_length), checks.whole("delay", delay, 0)
-        size = 2 * (self.hop_length + self.delay)
-        limits.enforce(
-            "twice hop_length and delay",
-            size,
-            min(limits.TAPS, limits.BANK_TAPS // bank.n_filters),
-            "both count samples",
-        )
-
     def forward(self, x: Tensor, gains: Tensor) -> Tensor:
+        """``(..., T)`` audio, ``delay`` samples late. The gains are factors on amplitude."""
         checks.signal("audio", x)
         checks.signal("gains", gains, self.bank.n_filters)
         hop, length = self.hop_length, x.size(-1)
         count = (length + hop - 1) // hop
         if not torch.jit.is_scripting() and not modes.portable():
             self._check_gains(gains, x, count)
-        x, gains = _broadcast(x, gains)
-        dtype = torch.promote_types(self._result_dtype(x), gains.dtype)
-        working = torch.promote_types(dtype, torch.float32)
-        rows, frames = as_rows(self._working(x), 1).to(working), as_rows(self._working(gains), 2).to(working)
-        frames = torch.cat([frames[:, :, :1].sum(2, keepdim=True), frames], 2)  # The first frame holds from the start.
-        padded = functional.pad(rows, (2 * self.delay, count * hop - length))
-        out = equalize.equalize(padded, frames, self._bands().to(working), hop, self.engine)
-        return from_rows(functional.pad(out, (0, length - count * hop)).to(dtype), x, 1)
+        return self._equalized(x, gains)
 
     def step(self, chunk: Tensor, gains: Tensor, state: equalize.State | None = None) -> tuple[Tensor, equalize.State]:
         """Take the next ``(..., n)`` samples, and the gains of the frames that end within them.
@@ -75,13 +103,10 @@ class Equalizer(StreamLayer):
         frames = gains if gains.dtype is working.dtype and gains.is_cpu else self._working(gains).to(working.dtype)
         if gains.shape[:-2] != chunk.shape[:-1]:
             self._check_gains(gains, chunk, gains.size(-1))
-            working, frames = _broadcast(working, frames)
+            working, frames = broadcast(working, frames)
         state = accepted(state, equalize.State, self._upgraded)
         out, state = stream.step(working, frames, state)
         return out if working is chunk else out.to(torch.promote_types(self._result_dtype(chunk), gains.dtype)), state
-
-    def arguments(self) -> dict[str, Any]:
-        return {"hop_length": self.hop_length, "delay": self.delay}
 
     @torch.jit.unused
     def _check_gains(self, gains: Tensor, x: Tensor, count: int) -> None:
@@ -93,29 +118,13 @@ class Equalizer(StreamLayer):
                 "that hop_length, and without center or align, has such frames"
             )
 
-    def _bands(self) -> Tensor:
-        if not torch.jit.is_scripting():
-            return self._kept_bands()
-        return self._new_bands()
-
-    @torch.jit.unused
-    def _kept_bands(self) -> Tensor:
-        return cache.kept(self, "bands", self._key((self.delay,)), self._new_bands)
-
-    def _new_bands(self) -> Tensor:
-        """In float64, since a share far down the skirts is a ratio of faint numbers."""
-        return equalize.bands(taps.taps(self._recipe(), widest(self.bank.device), False, "auto"), self.delay)
-
-    def _new_stream(self, dtype: torch.dtype, reused: bool) -> equalize.Stream:
-        return equalize.Stream(self._bands().to(dtype), self.hop_length, self.engine, reused)
-
     def _upgraded(self, old: StreamState) -> equalize.State:
         shape, position = (*old.past.shape[:-1], self.bank.n_filters, 2), position_after(*old.seen, self.hop_length)  # type: ignore[call-arg]
         gains = old.past.new_zeros(shape) if old.smoothed is None else old.totals.reshape(shape)
         return equalize.State(old.past, gains, torch.tensor(position, dtype=torch.float32, device="cpu"))
 
 
-def _broadcast(x: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:
+def broadcast(x: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:
     """Both with the same leading axes."""
     leading = list(torch.broadcast_tensors(x[..., :0], gains[..., 0, :0])[0].shape[:-1])
     return x.expand(leading + list(x.shape[-1:])), gains.expand(leading + list(gains.shape[-2:]))

@@ -10,8 +10,10 @@ from .analysis import Analysis
 from .cepstrum import Cepstrum
 from .cochleagram import Cochleagram
 from .compression import PCEN
+from .ear import Ear
 from .equalizer import Equalizer
 from .haircell import HairCell
+from .hearing_loss import HearingLoss
 from .inverse import InverseAnalysis
 from .kaldi import KaldiFbank
 from .mel import MelLayer
@@ -19,9 +21,9 @@ from .peers import LibrosaMel, WhisperFeatures
 from .spectrogram import GammatoneSpectrogram
 from .synthesis import Synthesis
 
-_ON_A_BANK = (Analysis, Synthesis, Cochleagram, InverseAnalysis, Equalizer)
+_ON_A_BANK = (Analysis, Synthesis, Cochleagram, InverseAnalysis, Equalizer, HearingLoss)
 _STAND_INS = (GammatoneSpectrogram, WhisperFeatures, KaldiFbank, LibrosaMel)
-LAYERS: dict[str, Any] = {kind.__name__: kind for kind in (*_ON_A_BANK, *_STAND_INS, PCEN, HairCell, Cepstrum)}
+LAYERS: dict[str, Any] = {kind.__name__: kind for kind in (*_ON_A_BANK, *_STAND_INS, PCEN, HairCell, Cepstrum, Ear)}
 
 
 def load(path: PathLike) -> Any:

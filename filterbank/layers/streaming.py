@@ -65,7 +65,7 @@ def accepted(state: Any, kind: type[State], upgrade: Any) -> State | None:
     """``state``, if it is ``None`` or of this kind. One from an earlier release goes through ``upgrade``."""
     if state is None or type(state) is kind:
         return state
-    if isinstance(state, StreamState):
+    if isinstance(state, StreamState) and upgrade:
         return upgrade(state)
     raise TypeError(
         f"state must be None or the second of the two values that step returns, got {type(state).__name__}; "

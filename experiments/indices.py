@@ -1,0 +1,184 @@
+"""Our hearing-aid indices beside pyclarity's: python -m experiments.indices [agreement | speed | memory | store]...
+
+It needs pyclarity 0.9.0, for which `pip install --no-deps pyclarity==0.9.0` is enough. "store" writes the scores that
+the tests hold, for synthetic sounds alone.
+"""
+
+import argparse
+import contextlib
+import itertools
+import json
+import logging
+import resource
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import torch
+from scipy import signal
+
+import filterbank
+from filterbank import metrics
+
+from . import measure, speech
+
+ROOT = Path(__file__).parent.parent
+NAMES = ("haspi", "hasqi", "haaqi")
+AUDIOGRAMS = {
+    "normal": [0, 0, 0, 0, 0, 0],
+    "mild": [10, 15, 20, 30, 35, 40],
+    "sloping": [20, 25, 35, 50, 65, 70],
+    "flat": [50, 50, 55, 55, 50, 55],
+    "rising": [55, 45, 30, 20, 10, -5],
+    "severe": [60, 65, 70, 75, 80, 85],
+    "profound": [80, 85, 95, 100, 110, 110],
+}
+HARMS = ("noise", "reverberation", "clipping", "filtering", "delay", "gain", "none", "all")
+
+
+class Case(NamedTuple):
+    estimate: np.ndarray
+    target: np.ndarray
+    rate: int
+    audiogram: list[int]
+    level: float
+    equalize: bool
+
+
+def music(random: np.random.RandomState, rate: int, seconds: float) -> np.ndarray:
+    """Overlapping plucked notes, and a drum."""
+    time, out = np.arange(round(seconds * rate)) / rate, 0.0
+    for onset in np.arange(0, seconds, 0.13):
+        since, pitch = (time - onset).clip(min=0), 110 * 2 ** (random.randint(30) / 12)
+        partials = sum(np.sin(2 * np.pi * k * pitch * since) / k for k in range(1, 12) if k * pitch < 7000)
+        drum = random.standard_normal(len(time)) * np.exp(-60 * since) * (since > 0) * (random.rand() < 0.4)
+        out = out + partials * np.exp(-random.uniform(3, 9) * since) + drum
+    return out
+
+
+def harmed(x: np.ndarray, harm: str, random: np.random.RandomState, rate: int) -> np.ndarray:
+    if harm in ("reverberation", "all"):
+        tail = random.standard_normal(rate // 3) * np.exp(-np.arange(rate // 3) / (rate * random.uniform(0.01, 0.08)))
+        x = x + signal.fftconvolve(x, tail / np.linalg.norm(tail))[: len(x)] * random.uniform(0.3, 1.2)
+    if harm in ("noise", "all"):
+        noise = signal.lfilter([1], [1, -random.uniform(0, 0.95)], random.standard_normal(len(x)))
+        x = x + noise / noise.std() * 10 ** (-random.uniform(-5, 20) / 20)
+    if harm in ("clipping", "all"):
+        x = x.clip(*random.uniform(0.2, 1.5) * np.array([-1, 1]))
+    if harm in ("filtering", "all"):
+        x = signal.sosfilt(
+            signal.butter(4, random.uniform(700, 4000), random.choice(["low", "high"]), fs=rate, output="sos"), x
+        )
+    if harm in ("delay", "all"):
+        x = np.pad(x, 2000)[random.randint(4000) :][: len(x)]
+    return x * 10 ** (random.uniform(5, 25) / 20) if harm == "gain" else x
+
+
+def case(number: int, rate: int, recorded: bool, seconds: float = 2.0) -> Case:
+    """Every pair of a harm and an audiogram comes up in 56 cases. One sound in three is music."""
+    random, audiogram = np.random.RandomState(number), list(AUDIOGRAMS.values())[number % len(AUDIOGRAMS)]
+    if number % 3 == 2:
+        x = music(random, rate, seconds)
+    else:
+        files = speech.speech_files() if recorded else sorted(ROOT.glob("data/speech/*.flac"))
+        x, own = filterbank.io.load_audio(files[number % len(files)])
+        x = signal.resample_poly(x[round(0.5 * own) * recorded :][: round(seconds * own)].double().numpy(), rate, own)
+    x = x / np.sqrt(np.mean(x**2))
+    level = random.uniform(min(max(50, np.mean(audiogram) + 5), 98), 100)
+    return Case(harmed(x, HARMS[number % len(HARMS)], random, rate), x, rate, audiogram, level, number % 5 > 0)
+
+
+def ours(name: str, given: Case, noise: bool, dtype: torch.dtype) -> float:
+    pair = (torch.tensor(x, dtype=dtype) for x in given[:2])
+    options = {"level": given.level, "noise": noise} | ({} if name == "haspi" else {"equalize": given.equalize})
+    return float(getattr(metrics, name)(*pair, given.rate, given.audiogram, **options))
+
+
+def theirs(name: str, given: Case, noise: bool) -> float:
+    from clarity.evaluator import haaqi, haspi, hasqi
+    from clarity.utils.audiogram import Audiogram
+
+    audiogram = Audiogram(np.array(given.audiogram, float), np.array([250, 500, 1000, 2000, 4000, 6000]))
+    both = given.target, given.rate, given.estimate, given.rate, audiogram
+    np.random.seed(0)
+    with contextlib.nullcontext() if noise else mock.patch("numpy.random.standard_normal", np.zeros):
+        if name == "haspi":
+            return float(haspi.haspi_v2(*both, given.level)[0])
+        return float((hasqi.hasqi_v2 if name == "hasqi" else haaqi.haaqi_v1)(*both, 2 - given.equalize, given.level)[0])
+
+
+def _differences(rate: int, numbers: range, noise: bool, dtype: torch.dtype) -> Iterator[list[float]]:
+    for number in numbers:
+        given = case(number, rate, recorded=True)
+        yield [abs(ours(name, given, noise, dtype) - theirs(name, given, noise)) for name in NAMES]
+
+
+def agreement() -> None:
+    plans = [(24000, range(112), True, torch.float32), (24000, range(112), False, torch.float64)]
+    plans += [
+        (rate, range(112 + 19 * k, 131 + 19 * k), True, torch.float32) for k, rate in enumerate((16000, 44100, 48000))
+    ]
+    rows = (
+        [rate, len(numbers), dtype, noise, *(f"{worst:.1e}" for worst in np.max(list(_differences(*plan)), 0))]
+        for plan in plans
+        for rate, numbers, noise, dtype in [plan]
+    )
+    measure.table("The worst difference from pyclarity", ["rate", "cases", "type", "noise", *NAMES], rows)
+
+
+def speed() -> None:
+    torch.set_num_threads(1)
+    given, rows = case(16, 24000, recorded=True, seconds=3), []
+    estimate, target = (torch.tensor(x, dtype=torch.float32) for x in given[:2])
+    for name in NAMES:
+        index = lambda x, n=name: getattr(metrics, n)(x, target, 24000, given.audiogram, level=given.level)  # noqa: E731
+        calls = {"pyclarity": lambda n=name: theirs(n, given, True), "forward": measure.forward(index, estimate)}
+        calls["backward"] = measure.forward_backward(index, estimate.clone().requires_grad_(), [])
+        slow, quick, both = measure.timed(calls, 1.5, 3).values()
+        rows.append([name.upper(), slow, quick, both, slow / quick, slow / both])
+    header = ["", "pyclarity, ms", "ms", "with backward, ms", "speed", "with backward"]
+    measure.table("Three seconds at 24 kHz, one thread", header, rows)
+
+
+def memory() -> None:
+    """Run it first, or alone: the peak is the whole process's."""
+    clips = [case(number, 24000, recorded=True, seconds=5) for number in range(8)]
+    estimate, target = (torch.tensor(np.stack([c[k] for c in clips]), dtype=torch.float32) for k in (0, 1))
+    for name in NAMES:
+        getattr(metrics, name)(estimate.requires_grad_(), target, 24000, AUDIOGRAMS["mild"], level=70).sum().backward()
+    print(
+        f"\nEight clips of 5 s with backward peak at {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB."
+    )
+    rows = []
+    for name in NAMES:
+        calls = {}
+        for length in (96000, 960000):
+            index = lambda x, n=name: getattr(metrics, n)(x, target.flatten()[: len(x)], 24000, level=70)  # noqa: E731
+            calls[length] = measure.forward_backward(index, estimate.detach().flatten()[:length].requires_grad_(), [])
+        short, long = measure.timed(calls, 1, 3).values()
+        rows.append([name.upper(), short, long, long / short])
+    measure.table("With backward, by length", ["", "4 s, ms", "40 s, ms", "ratio"], rows)
+
+
+def store() -> None:
+    rates, found = itertools.cycle([24000, 24000, 16000, 24000, 44100, 24000, 48000, 24000, 24000]), []
+    for number, rate in zip(range(18), rates, strict=False):
+        given = case(number, rate, recorded=False, seconds=1.0)
+        scores = {
+            key: [theirs(name, given, noise) for name in NAMES] for key, noise in (("noise", True), ("none", False))
+        }
+        found.append(json.dumps({"number": number, "rate": rate, **scores}))
+    (ROOT / "tests/stored/pyclarity.json").write_text("[\n" + ",\n".join(found) + "\n]\n")
+
+
+if __name__ == "__main__":
+    parts = {"memory": memory, "speed": speed, "agreement": agreement, "store": store}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["memory", "speed", "agreement"])
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    for part in parser.parse_args().parts:
+        parts[part]()

@@ -1,0 +1,151 @@
+"""The three indices, from what the ear made of an estimate and of its target. docs/hearing.md has the references."""
+
+import functools
+import json
+import math
+from importlib import resources
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+from torch.nn import functional
+
+from ..backends.precision import for_products
+from ..ops import ear
+from ..ops.ear.model import AUDIBLE
+from .pairs import Heard, Inaudible
+
+_MODULATIONS = (2, 6, 10, 16, 25, 40, 64, 100, 160, 256)  # Hz
+_NOMINAL_RATE = 2560  # HASPI designs its filters for this rate, though every ninth sample makes 2,667 a second.
+_DITHER = 0.1  # dB
+
+
+def haspi(estimate: Heard, target: Heard, noise: bool) -> Tensor:
+    def smoothed(rows: Tensor) -> Tensor:
+        return _pooled(functional.pad(rows, (25, 37)), np.pad(np.hanning(54)[1:-1], (0, 2)), 9)[
+            :, : -(-rows.size(1) // 9)
+        ]
+
+    cepstra = _loud_cepstra(estimate, target, smoothed)
+    if noise:
+        cepstra = cepstra + _DITHER * _beside(cepstra, np.random.RandomState(2).standard_normal(cepstra.shape))
+    correlations = _correlations(_modulations(cepstra, _haspi_filters())).mean(1)
+    networks = _networks()
+    hidden, output = (_beside(correlations, networks[name]) for name in ("hidden", "output"))
+    units = (hidden[:, 0] + (correlations[:, None] * hidden[:, 1:]).sum(1)).sigmoid()
+    return (output[:, 0] + (units * output[:, 1:]).sum(1)).sigmoid().mean() / networks["divisor"]
+
+
+def hasqi(estimate: Heard, target: Heard, noise: bool) -> Tensor:
+    envelope = _correlations(_loud_cepstra(estimate, target, functools.partial(_frames, hop=192))).mean()
+    own, theirs = _shares(estimate), _shares(target)
+    linear = 0.579 * _closeness(own - theirs, 2.5) + 0.421 * _closeness((own - theirs).diff(), 1.0)
+    return envelope**2 * _synchrony(estimate, target) * linear
+
+
+def haaqi(estimate: Heard, target: Heard, noise: bool) -> Tensor:
+    cepstra = _loud_cepstra(estimate, target, functools.partial(_frames, hop=96))
+    envelope = _correlations(_modulations(cepstra, _haaqi_filters())).mean()
+    own, theirs = _shares(estimate), _shares(target)
+    nonlinear = 0.754 * envelope**3 + 0.246 * _synchrony(estimate, target)
+    linear = 0.329 * _closeness(own - theirs, 2.5) + 0.671 * _closeness((own - theirs) / (own + theirs), 25.0)
+    return 0.336 * nonlinear + 0.001 * linear + 0.501 * nonlinear**2 + 0.161 * linear**2
+
+
+def _beside(like: Tensor, values: Any) -> Tensor:
+    return torch.tensor(values, dtype=like.dtype, device=like.device)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    return (a.to(for_products(a)) @ b.to(for_products(a))).to(a.dtype)
+
+
+def _pooled(rows: Tensor, window: ndarray, hop: int) -> Tensor:
+    """The weighted mean in each whole window, whose length is a multiple of the hop."""
+    parts, hops = len(window) // hop, rows.size(1) // hop
+    weights = _beside(rows, window.reshape(parts, hop) / window.sum())
+    sums = _product(weights, rows[:, : hops * hop].reshape(-1, hop).T).view(parts, len(rows), hops)
+    return torch.stack([part[:, k : hops - parts + 1 + k] for k, part in enumerate(sums)]).sum(0)
+
+
+def _frames(rows: Tensor, hop: int) -> Tensor:
+    """Hann frames that overlap by half. The first and the last hop have half windows."""
+    window, whole = np.hanning(2 * hop), rows[:, : rows.size(1) // hop * hop]
+    ends = _pooled(whole[:, :hop], window[hop:], hop), _pooled(whole[:, -hop:], window[:hop], hop)
+    return torch.cat([ends[0], _pooled(whole, window, hop)[:, 1:], ends[1]], 1)
+
+
+def _is_loud(decibels: Tensor) -> Tensor:
+    return (decibels * (math.log(10) / 20)).exp().mean(0) > 10 ** (AUDIBLE / 20)
+
+
+def _loud_cepstra(estimate: Heard, target: Heard, smoothed: Any) -> Tensor:
+    """``(2, 5, frames)``, less their means, in the frames where the target is loud."""
+    theirs = smoothed(target.envelopes)
+    loud = _is_loud(theirs).nonzero()[:, 0]
+    if len(loud) < 2:
+        raise Inaudible
+    basis = np.cos(np.pi * np.outer(range(1, 6), np.linspace(0, 1, ear.BANDS)))
+    basis = _beside(theirs, basis / np.linalg.norm(basis, axis=1, keepdims=True))
+    both = torch.stack([smoothed(_product(basis, estimate.envelopes)), _product(basis, theirs)]).index_select(2, loud)
+    return both - both.mean(2, keepdim=True)
+
+
+def _modulations(cepstra: Tensor, filters: ndarray) -> Tensor:
+    """``(2, filters, 5, frames)``, through filters of one odd length, without their delay."""
+    frames, half = cepstra.size(2), filters.shape[1] // 2
+    size = min(factor << (max(frames + half, 2 * half) // factor).bit_length() for factor in (4, 5, 6))
+    responses = torch.fft.rfft(_beside(cepstra, filters), size)[:, None]
+    return torch.fft.irfft(torch.fft.rfft(cepstra, size)[:, None] * responses, size)[..., half : half + frames]
+
+
+def _correlations(pair: Tensor) -> Tensor:
+    """Absolute and normalised, over the last axis. A constant row gives 0."""
+    own, theirs = (rows - rows.mean(-1, keepdim=True) for rows in (pair[0], pair[1].detach()))
+    energies = own.square().sum(-1) * theirs.square().sum(-1)
+    varies = energies > 1e-20
+    return torch.where(varies, (own * theirs).sum(-1).abs() * torch.where(varies, energies, 1.0).rsqrt(), 0.0)
+
+
+def _synchrony(estimate: Heard, target: Heard) -> Tensor:
+    """The mean coherence of the motions where the target is audible, with less weight on high bands."""
+    assert estimate.motions is not None
+    assert target.motions is not None
+    coherence, amplitude = ear.coherence(estimate.motions, target.motions, "auto")
+    loud = _is_loud(amplitude)
+    weights = _beside(amplitude, (1 + (ear.CENTRES / 3500) ** 10) ** -0.5)[:, None] * ((amplitude > AUDIBLE) & loud)
+    return (weights * coherence).sum() / weights.sum().clamp(min=1e-10) * (loud.sum() > 1)
+
+
+def _shares(heard: Heard) -> Tensor:
+    assert heard.spectrum is not None
+    return (heard.spectrum * (math.log(10) / 20)).softmax(0)
+
+
+def _closeness(differences: Tensor, scale: float) -> Tensor:
+    spread = torch.linalg.vector_norm(differences - differences.mean()) / math.sqrt(len(differences))
+    return (1 - ear.BANDS * spread / scale).clamp(0, 1)
+
+
+@functools.cache
+def _haspi_filters() -> ndarray:
+    halves = [int(2.4 / max(hz, 10) * _NOMINAL_RATE / 2) for hz in _MODULATIONS]
+    times = np.arange(-halves[0], halves[0] + 1) / _NOMINAL_RATE
+    windows = np.stack([np.pad(np.hanning(2 * half + 1) / half, halves[0] - half) for half in halves])
+    return windows * np.cos(2 * np.pi * np.outer([0, *_MODULATIONS[1:]], times))
+
+
+@functools.cache
+def _haaqi_filters() -> ndarray:
+    from scipy import signal
+
+    return np.stack(
+        [signal.firwin(129, e, window="hann", pass_zero=False, fs=250) for e in ([20, 32], [32, 50], [50, 80], 80)]
+    )
+
+
+@functools.cache
+def _networks() -> dict[str, Any]:
+    return json.loads(resources.files(__package__).joinpath("haspi.json").read_text("utf-8"))

@@ -1,0 +1,123 @@
+"""From a batch of audio to what the ear makes of each pair, aligned. Items are scored one by one, so none sees another."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .. import losses
+from ..backends import modes
+from ..core import audiograms, checks, limits
+from ..layers.cochleagram import checked_lengths
+from ..ops import ear
+
+_LATE = 48  # samples, or 2 ms: the estimate is aligned to be this late
+_SHORTEST = 384  # samples at 24 kHz, for two frames
+_NAL_R_TAPS = 141
+
+
+class Inaudible(ValueError):
+    """Too little of a target is above the listener's threshold to score anything by."""
+
+
+class Heard(NamedTuple):
+    """A signal in the ear: ``(32, T)`` envelopes in dB above threshold, and for the quality indices the rest."""
+
+    envelopes: Tensor
+    motions: Tensor | None
+    spectrum: Tensor | None
+
+
+Index = Callable[[Heard, Heard, bool], Tensor]
+
+
+def each_pair(
+    index: Index, estimate: Tensor, target: Tensor, sample_rate: int, audiogram: audiograms.Given, level: float,
+    lengths: Tensor | None, noise: bool, equalize: bool | None,
+) -> Tensor:  # fmt: skip
+    """``equalize`` is ``None`` for intelligibility, where a normal ear hears the target."""
+    losses.check_pair(estimate, target)
+    limits.enforce("sample_rate", checks.whole("sample_rate", sample_rate, 1000), limits.SAMPLE_RATE, "give it in Hz")
+    level, noise, hearing = audiograms.checked_level(level), checks.flag("noise", noise), audiograms.checked(audiogram)
+    thresholds, size = hearing.standard(), target.size(-1)
+    shape = audiograms.leading_shape(target.shape, thresholds.shape)
+    counts = torch.tensor(size) if lengths is None else checked_lengths(lengths, target)
+    dtype = torch.promote_types(torch.result_type(estimate, target), torch.float32)
+    rows = [x.to(dtype).expand(*shape, -1).reshape(shape.numel(), size) for x in (estimate, target.detach())]
+    items = zip(
+        *rows, thresholds.expand(*shape, 6).reshape(-1, 6), counts.expand(shape).flatten().tolist(), strict=True
+    )
+    ratio, scores = _ratio(sample_rate), []
+    for place, (x, y, own, count) in zip(np.ndindex(*shape), items, strict=True):
+        where = f" of item {list(place)}" if place else ""
+        for name, audio in (("estimate", x), ("target", y)):
+            if not audio[:count].isfinite().all():
+                raise ValueError(f"the {name}{where} has samples that are NaN or infinite")
+        try:
+            if not y[:count].any():
+                raise Inaudible
+            with modes.full_precision(x):
+                pair = _aligned(*(ear.resampled(audio[:count], *ratio) for audio in (x, y)))
+                scores.append(index(*_heard(*pair, own, level, noise, equalize), noise))
+        except Inaudible:
+            rms = float(y[:count].double().square().sum().div(max(count, 1)).sqrt())
+            loudness = f"it is at {level + 20 * math.log10(rms):.0f} dB SPL" if rms else "it is silent"
+            raise Inaudible(
+                f"the target{where} has too little that is audible: with level={level:g}, {loudness} and lasts "
+                f"{count / sample_rate:.3g} s. level is the dB SPL of a signal whose RMS is 1"
+            ) from None
+    return torch.stack(scores).reshape(shape) if scores else rows[0].sum(1).reshape(shape)
+
+
+def _ratio(sample_rate: int) -> tuple[int, int]:
+    down = round(sample_rate / 1000)
+    return 24 // math.gcd(24, down), down // math.gcd(24, down)
+
+
+def _aligned(estimate: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The estimate shifted to be just late, and both cut to where the target sounds."""
+    length = len(target)
+    with torch.no_grad():
+        size = min(factor << ((2 * length - 1) // factor).bit_length() for factor in (4, 5, 6))
+        own, theirs = (torch.fft.rfft(x - x.mean(), size) for x in (estimate, target))
+        lag = (int(torch.fft.irfft(own * theirs.conj(), size).abs().argmax()) + size // 2) % size - size // 2
+        sounding = (target.abs() > 0.001 * target.abs().max()).nonzero()
+    if not len(sounding) or (last := int(sounding[-1]) + 1) - (first := int(sounding[0])) < _SHORTEST:
+        raise Inaudible
+    shift = max(min(lag - _LATE, length), -length)
+    return functional.pad(estimate, (-shift, shift))[first:last], target[first:last]
+
+
+@functools.lru_cache(64)
+def _nal_r_filter(gains: tuple[float, ...]) -> np.ndarray:
+    from scipy import signal
+
+    grid = np.linspace(0, ear.RATE / 2, _NAL_R_TAPS)
+    if not any(gains):
+        return signal.unit_impulse(_NAL_R_TAPS, "mid")
+    return signal.firwin2(_NAL_R_TAPS, grid, 10 ** (np.interp(grid, audiograms.FREQUENCIES, gains) / 20), fs=ear.RATE)
+
+
+def _heard(
+    estimate: Tensor, target: Tensor, thresholds: Tensor, level: float, noise: bool, equalize: bool | None
+) -> tuple[Heard, Heard]:
+    quality, listener = equalize is not None, ear.listener(thresholds.tolist())
+    judge = listener if quality else ear.listener([0.0] * 6)
+    if equalize:
+        target = ear.filtered(target, _nal_r_filter(tuple(audiograms.nal_r(thresholds).tolist())), _NAL_R_TAPS - 1)
+    own, theirs = (
+        ear.cochlea(estimate, listener, level, quality, "auto"),
+        ear.cochlea(target, judge, level, quality, "auto"),
+    )
+    found = []
+    for seed, (cochlea, hearing, early) in enumerate(
+        [(own, listener, ear.lags(own.bands, theirs.bands, "auto")), (theirs, judge, None)]
+    ):
+        out = ear.hair_cells(cochlea.bands, hearing, level, early, theirs.delays, seed if noise else None, "auto")
+        found.append(Heard(*(out.unbind() if quality else (out.squeeze(0), None)), cochlea.spectrum))
+    return found[0], found[1]

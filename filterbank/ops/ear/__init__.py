@@ -1,0 +1,20 @@
+"""Kates's model of the ear, for one signal at 24 kHz at a time. docs/hearing.md describes its stages."""
+
+from .model import BANDS, CENTRES, RATE, Listener, listener
+from .rates import filtered, resampled
+from .whole import Cochlea, cochlea, coherence, hair_cells, lags
+
+__all__ = [
+    "BANDS",
+    "CENTRES",
+    "RATE",
+    "Cochlea",
+    "Listener",
+    "cochlea",
+    "coherence",
+    "filtered",
+    "hair_cells",
+    "lags",
+    "listener",
+    "resampled",
+]
