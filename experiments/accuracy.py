@@ -22,10 +22,13 @@ from . import measure, speech
 RANGES = {"auto": 80, "fast": 60}  # dB under the loudest frame
 
 
-def compare(bank: Gammatone, x: Tensor, engine: str, compression: str | None = "log") -> tuple[Tensor, float]:
+def compare(
+    bank: Gammatone, x: Tensor, engine: str, compression: str | None = "log", together: bool = False
+) -> tuple[Tensor, float]:
     """The errors in dB of the frames within the engine's range, and the worst relative error of any gradient.
 
     The gradients are of a random weighting of those frames, in the audio and in each quantity that energy depends on.
+    Those are taken ``together`` for sounds such as a click, whose frames have next to no slope in the centre.
     """
     layers = [
         Cochleagram(b, compression=None, engine=e) for b, e in ((bank, engine), (copy.deepcopy(bank).double(), "fft"))
@@ -39,6 +42,8 @@ def compare(bank: Gammatone, x: Tensor, engine: str, compression: str | None = "
         grads.append(
             torch.autograd.grad((weights * ((out + 1e-10).log() if compression else out)).sum(), [audio, *leaves])
         )
+    if together:
+        grads = [(audio, torch.cat(own)) for audio, *own in grads]
     worst = max(float((a - b).norm() / b.norm()) for a, b in zip(*grads, strict=True))
     return 10 * (got / want).log10()[heard].abs().detach(), worst
 
@@ -82,10 +87,12 @@ def worst(banks: int = 150) -> None:
             for _ in range(banks):
                 bank = random_bank(random, chirped)
                 for x in hard_sounds(random, bank.sample_rate):
-                    (errors, logs), (_, plain) = compare(bank, x, engine), compare(bank, x, engine, None)
+                    (errors, logs), (_, plain) = (compare(bank, x, engine, c, True) for c in ("log", None))
                     found.append([float(errors.max()), 100 * plain, 100 * logs])
             spread = np.percentile(found, [50, 99, 100], axis=0).T
-            cells = [" / ".join(f"{value:.2g}" for value in column) for column in spread]
+            cells = [
+                " / ".join(f"{value:.2g}" if value < 100 else f"{value:.0f}" for value in column) for column in spread
+            ]
             rows.append(["Gammachirp" if chirped else "Gammatone", f'`"{engine}"`', depth, *cells])
     header = ["", "engine", "range, dB", "worst frame, dB", "gradients, %", "gradients under log, %"]
     measure.table(f"{4 * banks} hard cases: median / 99th percentile / worst", header, rows)

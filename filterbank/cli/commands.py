@@ -73,6 +73,18 @@ def identify(options: Namespace) -> str:
     return identify_files(options.signal, options.events, options.out, bank=Gammatone.load(options.bank), **flags)
 
 
+def score(options: Namespace) -> str:
+    from ..io.audiograms import load_audiogram
+    from ..workflows.score import score as score_files
+
+    if options.listener is not None and options.audiogram is None:
+        raise ValueError("--listener needs --audiogram, with the listeners.json that it is in")
+    ears = {} if options.audiogram is None else load_audiogram(options.audiogram, options.listener)
+    return score_files(
+        options.estimate, options.target, ears, options.level, options.metrics, options.out, options.overwrite
+    )
+
+
 def plot(options: Namespace) -> str:
     from ..workflows.picture import draw
 

@@ -22,9 +22,9 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
 
     def command(run: Callable[[argparse.Namespace], str], purpose: str, out: str) -> argparse.ArgumentParser:
         added = listed.add_parser(run.__name__, help=purpose, description=purpose, allow_abbrev=False)
-        added.add_argument("--out", type=Path, required=True, help=out)
+        added.add_argument("--out", type=Path, required=run is not commands.score, help=out)
         added.add_argument("--overwrite", action="store_true", help="replace earlier results")
-        if run not in (commands.export, commands.identify):
+        if run not in (commands.export, commands.identify, commands.score):
             own = "the events' own, or else " * (run is commands.render)
             added.add_argument("--bank", help=f"a bank file; without one, {own}64 default filters")
         added.set_defaults(run=run)
@@ -55,6 +55,15 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
     identify.add_argument("--bank", required=True, help="the bank to start from; its trainable quantities are fitted")
     identify.add_argument("--baseline", action="store_true", help="also fit a constant")
     identify.add_argument("--max_latency", type=int, default=0, help="also fit latencies of up to this many samples")
+
+    score = command(commands.score, "score processed audio by the hearing-aid indices", "a .csv with a row per pair")
+    score.add_argument("estimate", metavar="ESTIMATE", help="a file of processed audio, or a folder")
+    score.add_argument("target", metavar="TARGET", help="the clean file, or a folder with the same relative names")
+    score.add_argument("--level", type=float, required=True, help="the dB SPL of a signal whose RMS is 1")
+    score.add_argument("--audiogram", metavar="FILE", help="a table of dB HL, or a listeners.json (default: normal)")
+    score.add_argument("--listener", metavar="NAME", help="which of those in a listeners.json")
+    indices = ["haspi", "hasqi", "haaqi"]
+    score.add_argument("--metrics", nargs="+", type=str.lower, choices=indices, default=indices, help="default: all")
 
     plot = command(commands.plot, "draw a bank's responses or a recording's cochleagram", "a .png, .svg or .pdf file")
     plot.add_argument(

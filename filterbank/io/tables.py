@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from ..core import limits
 from ..core.files import PathLike, atomic, read_text
 
-_SEPARATORS = ",;\t| "
-_HEADER_ROWS = 100  # How far down the header may be.
+SEPARATORS = ",;\t| "
+HEADER_ROWS = 100  # How far down the header may be.
 _UNIT = re.compile(r"(.*?)\s*[(\[]\s*(.*?)\s*[)\]]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -75,7 +75,8 @@ class Table:
         return "," if "," in doubt else "."
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def split_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's line number and cells."""
     reader = csv.reader(io.StringIO(text + "\n\0"), delimiter=separator, skipinitialspace=True)
     for cells in reader:
         # A quote left open swallows the rest of the file into one cell, and would silently drop those rows.
@@ -86,7 +87,7 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         yield reader.line_num, [cell.strip().strip("\ufeff\u200b") for cell in cells]
 
 
-def _heading(cell: str, aliases: Mapping[str, str]) -> tuple[str, str]:
+def heading(cell: str, aliases: Mapping[str, str]) -> tuple[str, str]:
     """A header cell's column name and unit: "Time (ms)" is ``("time", "ms")``."""
     name, unit = cell.casefold().lstrip("# ").rstrip(":*"), ""
     if len(name) < 80 and (match := _UNIT.fullmatch(name)):
@@ -99,11 +100,11 @@ def read_table(path: PathLike, required: Sequence[str], optional: Sequence[str],
     """Find the header, by the required names, under any titles and with any common separator; read what follows."""
     text = read_text(path, limits.TABLE_FILE_BYTES)
     best = None
-    for separator in _SEPARATORS:
-        rows = _rows(text, separator)
+    for separator in SEPARATORS:
+        rows = split_rows(text, separator)
         try:
-            for line, header in itertools.islice(rows, _HEADER_ROWS):
-                if set(required) <= {_heading(cell, aliases)[0] for cell in header}:
+            for line, header in itertools.islice(rows, HEADER_ROWS):
+                if set(required) <= {heading(cell, aliases)[0] for cell in header}:
                     # Words of a title can look like a header split by spaces, so spaces are the last resort.
                     if best is None or (line < best[0] and separator != " "):
                         best = line, header, separator, rows
@@ -116,7 +117,7 @@ def read_table(path: PathLike, required: Sequence[str], optional: Sequence[str],
 
     line, header, separator, rows = best
     table, places = Table(path, separator, [], {}, {}), {}
-    for place, (name, unit) in enumerate(_heading(cell, aliases) for cell in header):
+    for place, (name, unit) in enumerate(heading(cell, aliases) for cell in header):
         if name in places:
             raise ValueError(f"{path}, line {line}: two columns mean {name}; rename or delete one")
         if name in required or name in optional:

@@ -128,6 +128,6 @@ class HearingLoss(GainLayer):
         return (loss / (105 - loss))[..., None]
 
     def _gains(self, frames: Tensor, exponents: Tensor) -> Tensor:
-        """A tone's analytic band has twice the tone's power. No gain is under 400 dB down, which keeps it a normal float."""
+        """A tone's analytic band has twice the tone's power. Gains stop 400 dB down, short of denormals."""
         under = floored(frames * (10 ** ((self.level - 105) / 10) / 2), 1e-13).log().clamp(max=0)
         return (0.5 * exponents * under).clamp(min=-46).exp()

@@ -1,6 +1,7 @@
-"""From a batch of audio to what the ear makes of each pair, aligned. Items are scored one by one, so none sees another."""
+"""From a batch of audio to what the ear makes of each pair, aligned. Each item is scored by itself."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -95,12 +96,18 @@ def _aligned(estimate: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
 
 @functools.lru_cache(64)
 def _nal_r_filter(gains: tuple[float, ...]) -> np.ndarray:
+    """By frequency sampling. As in the published model, each straight piece of the response spans whole bins."""
     from scipy import signal
 
-    grid = np.linspace(0, ear.RATE / 2, _NAL_R_TAPS)
     if not any(gains):
         return signal.unit_impulse(_NAL_R_TAPS, "mid")
-    return signal.firwin2(_NAL_R_TAPS, grid, 10 ** (np.interp(grid, audiograms.FREQUENCIES, gains) / 20), fs=ear.RATE)
+    knots = np.arange(_NAL_R_TAPS) / (_NAL_R_TAPS - 1)
+    wanted, edges = (
+        10 ** (np.interp(knots * ear.RATE / 2, audiograms.FREQUENCIES, gains) / 20),
+        (knots * 513).astype(int),
+    )
+    pieces = [np.linspace(*pair, count) for pair, count in zip(itertools.pairwise(wanted), np.diff(edges), strict=True)]
+    return signal.firwin2(_NAL_R_TAPS, np.linspace(0, 1, 513), np.concatenate(pieces), nfreqs=513)
 
 
 def _heard(

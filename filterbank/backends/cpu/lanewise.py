@@ -66,9 +66,9 @@ def exp2(_: Any, x: Any) -> Any:
     """For ``x`` from -126 to 127."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        shifted = builder.fadd(args[0], _all(VECTOR, 1.5 * 2**23 + 127))  # Its last bits are now the exponent's.
-        rest = builder.fsub(args[0], builder.fsub(shifted, _all(VECTOR, 1.5 * 2**23 + 127)))
-        scale = builder.bitcast(builder.shl(builder.bitcast(shifted, _WHOLE), _all(_WHOLE, 23)), VECTOR)
+        whole = _call(builder, "rint", args[0])
+        rest, exponent = builder.fsub(args[0], whole), builder.add(builder.fptosi(whole, _WHOLE), _all(_WHOLE, 127))
+        scale = builder.bitcast(builder.shl(exponent, _all(_WHOLE, 23)), VECTOR)
         series = _polynomial(builder, rest, [math.log(2) ** n / math.factorial(n) for n in range(6, -1, -1)])
         return builder.fmul(series, scale)
 
@@ -77,7 +77,7 @@ def exp2(_: Any, x: Any) -> Any:
 
 @helper
 def gather(tile: Any, rows: Any, length: int, start: int, shifts: Any) -> None:
-    """Vector ``t`` of the tile gets sample ``start + shifts[lane] + t`` of each of ``LANES`` rows, or 0 outside them."""
+    """Vector ``t`` of the tile gets sample ``start + shifts[lane] + t`` of each of ``LANES`` rows, or 0 outside."""
     compact()
     for lane in range(LANES):
         first, row = start + shifts[lane], pointer(rows, lane * length)

@@ -52,7 +52,7 @@ def _audible_band(rate: float) -> ndarray:
 
 
 def resampled(x: Tensor, up: int, down: int) -> Tensor:
-    """A ``(T,)`` signal at ``up / down`` times its rate, which is then about 24 kHz, with its RMS under 10.5 kHz kept."""
+    """A ``(T,)`` signal at ``up / down`` times its rate, about 24 kHz, with its RMS under 10.5 kHz kept."""
     if up == down:
         return x
     (matrix, step, early), count, dtype = _phases(up, down), -(-len(x) * up // down), for_products(x)

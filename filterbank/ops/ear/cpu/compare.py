@@ -114,11 +114,14 @@ def _cohere(
             store(sums, lag + LANES, b)
             store(sums, lag + 2 * LANES, c)
             store(sums, lag + 3 * LANES, d)
-        best, where = 0.0, 0
+        where = 0
         for lag in range(2 * TILE_REACH + 1):
-            if (found := abs(sums[lag]) / overlaps[kind, lag]) > best:
-                best, where = found, lag
-        out[0, band, frame], out[2, band, frame] = min(best / math.sqrt(power * own_power), 1.0), where - TILE_REACH
+            sums[lag] = abs(sums[lag]) / overlaps[kind, lag]
+            where = lag if sums[lag] > sums[where] else where
+        out[0, band, frame], out[2, band, frame] = (
+            min(sums[where] / math.sqrt(power * own_power), 1.0),
+            where - TILE_REACH,
+        )
     set_flush(flush)
 
 

@@ -132,7 +132,7 @@ def _chunk(work: Any, x: Any, table: Any, states: Any, planes: int) -> None:
 
 @kernel
 def _forward(out: ndarray, x: ndarray, table: ndarray, length: int, planes: int, still: ndarray, room: ndarray) -> None:
-    """One group's rows of ``out``, whose planes are ``BANDS * length`` apart; or, without planes, each chunk's energy."""
+    """One group's rows of ``out``, whose planes are ``BANDS * length`` apart; or else each chunk's energy."""
     compact()
     states, tiles, work = pointer(room, 0), pointer(room, _STATES), pointer(room, _STATES + 2 * TILE)
     flush = set_flush(FLUSH)
@@ -206,8 +206,9 @@ def _backward(
                 _uncompress(grads, tiles, work, first, pointer(own, 2 * _BANK), later)
         for bank in range(1 if planes else 0, -1, -1):  # The signal's own is last, so its slope is the one kept.
             _unfilter(
-                shares, pointer(slopes, index * LANES), pointer(grads, 2 * bank * _PLANE), pointer(work, 2 * bank * _PLANE),
-                samples, pointer(own, bank * _BANK), pointer(adjoints, bank * _ADJOINTS),
+                shares, pointer(slopes, index * LANES), pointer(grads, 2 * bank * _PLANE),
+                pointer(work, 2 * bank * _PLANE), samples, pointer(own, bank * _BANK),
+                pointer(adjoints, bank * _ADJOINTS),
             )  # fmt: skip
         for first in range(0, _CHUNK, LANES):
             store(pointer(out, start), first, totals(pointer(shares, first * LANES)))
