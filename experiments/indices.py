@@ -5,13 +5,11 @@ the tests hold, for synthetic sounds alone.
 """
 
 import argparse
-import contextlib
 import itertools
 import json
 import logging
 import resource
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -97,36 +95,43 @@ def ours(name: str, given: Case, noise: bool, dtype: torch.dtype) -> float:
     return float(getattr(metrics, name)(*pair, given.rate, given.audiogram, **options))
 
 
-def theirs(name: str, given: Case, noise: bool) -> float:
+def theirs(given: Case, noise: bool, names: tuple[str, ...] = NAMES, seed: int = 0) -> list[float]:
+    """The two quality indices hear alike, so the second is given the ear's output for the first."""
     from clarity.evaluator import haaqi, haspi, hasqi
     from clarity.utils.audiogram import Audiogram
 
     audiogram = Audiogram(np.array(given.audiogram, float), np.array([250, 500, 1000, 2000, 4000, 6000]))
-    both = given.target, given.rate, given.estimate, given.rate, audiogram
-    np.random.seed(0)
-    with contextlib.nullcontext() if noise else mock.patch("numpy.random.standard_normal", np.zeros):
-        if name == "haspi":
-            return float(haspi.haspi_v2(*both, given.level)[0])
-        return float((hasqi.hasqi_v2 if name == "hasqi" else haaqi.haaqi_v1)(*both, 2 - given.equalize, given.level)[0])
+    both, ear, heard = (given.target, given.rate, given.estimate, given.rate, audiogram), haspi.eb.ear_model, []
+    calls = {
+        "haspi": lambda: haspi.haspi_v2(*both, given.level),
+        "hasqi": lambda: hasqi.hasqi_v2(*both, 2 - given.equalize, given.level),
+        "haaqi": lambda: haaqi.haaqi_v1(*both, 2 - given.equalize, given.level),
+    }
 
+    def once(*arguments: object) -> object:
+        heard[:] = heard or [ear(*arguments)]
+        return heard[0]
 
-def _differences(rate: int, numbers: range, noise: bool, dtype: torch.dtype) -> Iterator[list[float]]:
-    for number in numbers:
-        given = case(number, rate, recorded=True)
-        yield [abs(ours(name, given, noise, dtype) - theirs(name, given, noise)) for name in NAMES]
+    draw = np.random.RandomState(seed).standard_normal if noise else np.zeros
+    with mock.patch("numpy.random.standard_normal", draw), mock.patch.object(haspi.eb, "ear_model", once):
+        return [float(calls[name]()[0]) for name in names]
 
 
 def agreement() -> None:
-    plans = [(24000, range(112), True, torch.float32), (24000, range(112), False, torch.float64)]
+    """Each row is the worst difference over its cases, which last 2 s with the noise and 1 s without."""
+    plans = [(24000, range(70), True, torch.float32), (24000, range(200, 228), False, torch.float64)]
     plans += [
-        (rate, range(112 + 19 * k, 131 + 19 * k), True, torch.float32) for k, rate in enumerate((16000, 44100, 48000))
+        (rate, range(70 + 12 * k, 82 + 12 * k), True, torch.float32) for k, rate in enumerate((16000, 44100, 48000))
     ]
-    rows = (
-        [rate, len(numbers), dtype, noise, *(f"{worst:.1e}" for worst in np.max(list(_differences(*plan)), 0))]
-        for plan in plans
-        for rate, numbers, noise, dtype in [plan]
-    )
-    measure.table("The worst difference from pyclarity", ["rate", "cases", "type", "noise", *NAMES], rows)
+
+    def row(rate: int, numbers: range, noise: bool, dtype: torch.dtype) -> list[object]:
+        cases = [case(number, rate, True, 1.0 + noise) for number in numbers]
+        apart = np.abs([np.subtract([ours(n, c, noise, dtype) for n in NAMES], theirs(c, noise)) for c in cases])
+        worst = zip(apart.max(0), apart.argmax(0), strict=True)
+        return [rate, len(cases), dtype, noise, *(f"{value:.1e} (case {numbers[at]})" for value, at in worst)]
+
+    header = ["rate", "cases", "type", "noise", *NAMES]
+    measure.table("The worst difference from pyclarity", header, itertools.starmap(row, plans))
 
 
 def speed() -> None:
@@ -135,7 +140,7 @@ def speed() -> None:
     estimate, target = (torch.tensor(x, dtype=torch.float32) for x in given[:2])
     for name in NAMES:
         index = lambda x, n=name: getattr(metrics, n)(x, target, 24000, given.audiogram, level=given.level)  # noqa: E731
-        calls = {"pyclarity": lambda n=name: theirs(n, given, True), "forward": measure.forward(index, estimate)}
+        calls = {"pyclarity": lambda n=name: theirs(given, True, (n,)), "forward": measure.forward(index, estimate)}
         calls["backward"] = measure.forward_backward(index, estimate.clone().requires_grad_(), [])
         slow, quick, both = measure.timed(calls, 1.5, 3).values()
         rows.append([name.upper(), slow, quick, both, slow / quick, slow / both])
@@ -165,11 +170,12 @@ def memory() -> None:
 
 def store() -> None:
     rates, found = itertools.cycle([24000, 24000, 16000, 24000, 44100, 24000, 48000, 24000, 24000]), []
-    for number, rate in zip(range(18), rates, strict=False):
+    for number, rate in zip(range(16), rates, strict=False):
         given = case(number, rate, recorded=False, seconds=1.0)
-        scores = {
-            key: [theirs(name, given, noise) for name in NAMES] for key, noise in (("noise", True), ("none", False))
-        }
+        scores = {"noise": theirs(given, True), "none": theirs(given, False)}
+        # In so short a clip, pyclarity's own dither scatters HASPI by 0.002, so the mean of four runs is kept.
+        others = [theirs(given, True, ("haspi",), seed)[0] for seed in (1, 2, 3)]
+        scores["noise"][0] = float(np.mean([scores["noise"][0], *others]))
         found.append(json.dumps({"number": number, "rate": rate, **scores}))
     (ROOT / "tests/stored/pyclarity.json").write_text("[\n" + ",\n".join(found) + "\n]\n")
 

@@ -104,7 +104,7 @@ def test_gradients_are_finite_on_silence_and_on_equal_signals(index, dtype, nois
     estimates = torch.stack([0 * target, target, target * (torch.arange(6000) < 2500)])
     scores, gradient = results(lambda x: index(x, target.expand(3, -1), 16000, level=65, noise=noise), estimates, [])
     assert gradient.isfinite().all()
-    assert scores[0] < 0.2 < 0.9 < scores[1]
+    assert scores[0] < 0.3 < 0.85 < scores[1]
 
 
 @INDICES

@@ -124,10 +124,8 @@ def _ears(table: Table) -> Ears:
     hertz = [_hertz(cell) for cell in table.text("frequency")]
     for row, (cell, value) in enumerate(zip(table.text("frequency"), hertz, strict=True)):
         if value is None or value in hertz[:row]:
-            raise table.fault(
-                row,
-                f"the frequency {cell!r:.40} is {'not one such as 1000, 1k or 1000 Hz' if value is None else 'there twice'}",
-            )
+            fault = "not one such as 1000, 1k or 1000 Hz" if value is None else "there twice"
+            raise table.fault(row, f"the frequency {cell!r:.40} is {fault}")
     ears: Ears = {}
     for name in names:
         tested = [row for row, cell in enumerate(table.columns[name]) if cell.casefold() not in _UNTESTED]

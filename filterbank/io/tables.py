@@ -13,7 +13,7 @@ from ..core.files import PathLike, atomic, read_text
 
 SEPARATORS = ",;\t| "
 HEADER_ROWS = 100  # How far down the header may be.
-_UNIT = re.compile(r"(.*?)\s*[(\[]\s*(.*?)\s*[)\]]")
+_UNIT = re.compile(r"(.*?)\s*[(\[]\s*([^)\]]*?)\s*[)\]]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}

@@ -11,7 +11,7 @@ from ..backends.precision import floored
 from ..bank import Gammatone
 from ..core import audiograms, checks, streams
 from ..core.filters import Filters, Recipe
-from ..ops import energy, equalize
+from ..ops import energy, equalize, taps
 from .base import as_rows, from_rows
 from .equalizer import GainLayer, broadcast
 from .streaming import accepted
@@ -97,19 +97,15 @@ class HearingLoss(GainLayer):
         self.fixed_stream = FixedStream(self.fixed_stream[0]), *self.fixed_stream[1:]
 
     def _new_stream(self, dtype: torch.dtype, reused: bool) -> tuple[energy.Stream, equalize.Stream, Tensor]:
-        levels = energy.Stream(self._wide(), self._framing(0), self.engine, dtype, reused)
+        levels = energy.Stream(taps.normalised(self._wide(), self.engine), self._framing(0), self.engine, dtype, reused)
         return levels, super()._new_stream(dtype, reused), self._exponents().to(dtype)
 
     def _wide(self) -> Recipe:
         """Through the bank's own filters, a tone between two centres would read low, and the law would magnify that."""
         own = self._recipe()
         f = own.filters
-        return Recipe(
-            Filters(torch.ones_like(f.amplitude), f.order, 3 * f.decay, f.omega, f.phase, f.chirp),
-            own.size,
-            "analytic",
-            own.ends,
-        )
+        wide = Filters(torch.ones_like(f.amplitude), f.order, 3 * f.decay, f.omega, f.phase, f.chirp)
+        return Recipe(wide, own.size, "analytic", own.ends)
 
     def _framing(self, count: int) -> energy.Framing:
         """Windows of 10 ms or two hops, held back so that each is centred on the audio that gets its gain."""

@@ -29,9 +29,13 @@ def haspi(estimate: Heard, target: Heard, noise: bool) -> Tensor:
         ]
 
     cepstra = _loud_cepstra(estimate, target, smoothed)
-    if noise:
-        cepstra = cepstra + _DITHER * _beside(cepstra, np.random.RandomState(2).standard_normal(cepstra.shape))
-    correlations = _correlations(_modulations(cepstra, _haspi_filters())).mean(1)
+    bands = _modulations(cepstra, _haspi_filters())
+    if noise:  # One draw is both added and taken away, which leaves the noise's mean effect without its scatter.
+        draw = _beside(cepstra, _DITHER * np.random.RandomState(2).standard_normal(cepstra.shape))
+        dither = _modulations(draw, _haspi_filters())
+        correlations = (_correlations(bands + dither) + _correlations(bands - dither)).mean(1) / 2
+    else:
+        correlations = _correlations(bands).mean(1)
     networks = _networks()
     hidden, output = (_beside(correlations, networks[name]) for name in ("hidden", "output"))
     units = (hidden[:, 0] + (correlations[:, None] * hidden[:, 1:]).sum(1)).sigmoid()

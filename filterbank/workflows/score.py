@@ -126,7 +126,5 @@ def _summary(rows: list[Row], names: Sequence[str]) -> str:
         of = f", the mean of {count} pairs" * (count > 1) + f" (the better ear; {sides})" * bool(sides)
         lines.append(f"{name.upper()}: {mean(name)}{of}" if count else f"{name.upper()}: no pair could be scored")
     if skipped := sum("problem" in row for row in rows):
-        lines.append(
-            f"{skipped} of the {len(rows)} could not be scored in full, and {'is' if skipped == 1 else 'are'} named above."
-        )
+        lines.append(f"{skipped} of the {len(rows)} could not be scored in full; each is named above.")
     return "\n".join(lines)

@@ -13,6 +13,7 @@ from ..convolve.fft import differentiable
 from . import model
 
 _RINGING = 7000  # samples, after which the narrowest filter has fallen by 300 dB
+_ROUNDING = 1e-14  # of the peak: what the FFT leaves in digital silence
 
 
 def _like(values: Any, like: Tensor) -> Tensor:
@@ -75,8 +76,9 @@ def transduce(bands: Tensor, threshold: Tensor, shifts: Tensor, noise: Tensor) -
     response = signal.lfilter(above[0], below, signal.unit_impulse(min(length, 2**16)))
     out = torch.where(heard, 2 * (drive - _causal(drive, _like(response, bands)[None])), 0 * bands[0]).relu()
     planes = [out]
-    if len(bands) > 1:  # Where a shift has left no envelope, the motion passes as it is.
-        motion = torch.where(bands[0] == 0, bands[1].detach(), bands[1] * out / envelope)
+    if len(bands) > 1:  # Where the two shifts leave motion but no envelope, the motion passes as it is.
+        sounds = bands.detach() * (bands.abs() > _ROUNDING * bands[0].max())
+        motion = torch.where(sounds[0] == 0, sounds[1], bands[1] * out / envelope)
         planes.append(motion + noise.T.repeat(1, math.ceil(length / len(noise)))[:, :length])
     return shifted(torch.stack(planes), -shifts[-1])
 
