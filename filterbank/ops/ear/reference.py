@@ -77,8 +77,8 @@ def transduce(bands: Tensor, threshold: Tensor, shifts: Tensor, noise: Tensor) -
     out = torch.where(heard, 2 * (drive - _causal(drive, _like(response, bands)[None])), 0 * bands[0]).relu()
     planes = [out]
     if len(bands) > 1:  # Where the two shifts leave motion but no envelope, the motion passes as it is.
-        sounds = bands.detach() * (bands.abs() > _ROUNDING * bands[0].max())
-        motion = torch.where(sounds[0] == 0, sounds[1], bands[1] * out / envelope)
+        sounds = bands * (bands.abs() > _ROUNDING * bands[0].max())
+        motion = torch.where(sounds[0] == 0, sounds[1].detach(), sounds[1] * out / envelope)
         planes.append(motion + noise.T.repeat(1, math.ceil(length / len(noise)))[:, :length])
     return shifted(torch.stack(planes), -shifts[-1])
 
