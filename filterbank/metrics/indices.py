@@ -91,8 +91,8 @@ def _loud_cepstra(estimate: Heard, target: Heard, smoothed: Any) -> Tensor:
     loud = _is_loud(theirs).nonzero()[:, 0]
     if len(loud) < 2:
         raise Inaudible
-    basis = np.cos(np.pi * np.outer(range(1, 6), np.linspace(0, 1, ear.BANDS)))
-    basis = _beside(theirs, basis / np.linalg.norm(basis, axis=1, keepdims=True))
+    cosines = np.cos(np.pi * np.outer(range(1, 6), np.linspace(0, 1, ear.BANDS)))
+    basis = _beside(theirs, cosines / np.linalg.norm(cosines, axis=1, keepdims=True))
     both = torch.stack([smoothed(_product(basis, estimate.envelopes)), _product(basis, theirs)]).index_select(2, loud)
     return both - both.mean(2, keepdim=True)
 

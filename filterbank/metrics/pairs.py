@@ -126,5 +126,6 @@ def _heard(
         [(own, listener, ear.lags(own.bands, theirs.bands, "auto")), (theirs, judge, None)]
     ):
         out = ear.hair_cells(cochlea.bands, hearing, level, early, theirs.delays, seed if noise else None, "auto")
-        found.append(Heard(*(out.unbind() if quality else (out.squeeze(0), None)), cochlea.spectrum))
+        envelopes, motions = out.unbind() if quality else (out.squeeze(0), None)
+        found.append(Heard(envelopes, motions, cochlea.spectrum))
     return found[0], found[1]

@@ -184,7 +184,8 @@ def _cut(recording: Recording, rate: int, fraction: float) -> tuple[int, int]:
 
 def _sounding(recording: Recording, rate: int) -> tuple[int, int] | None:
     """The span from the first change in the signal to the last."""
-    places, done = [], 0
+    places: list[int] = []
+    done = 0
     for block in stream_audio(recording.path, rate):
         changes = block.diff().nonzero()[:, 0] + done
         places, done = (

@@ -4,7 +4,7 @@ import contextlib
 import math
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,19 +19,44 @@ from ..bank import Gammatone
 from ..core.events import Events
 from .scoring import gather
 
-_FIRST_RATE, _LAST_RATE = 6.0, 0.4  # Pursuit has fitted the events to the old atoms, so a plain step is far too short.
+_FIRST_RATE = 6.0  # Pursuit has fitted the events to the old atoms, so a plain step is far too short.
 _HELD = 0.2  # The rate holds for this share of the steps, and then falls geometrically.
 _RESEEDING = 0.6  # of the steps
 # In log frequency. A piece is detuned by up to a share of the width that it fills, counted in bands, past a narrow one.
 _DETUNING, _BAND, _NARROW = 0.6, 0.03, 0.2
-# The least holds for two pieces in five, so that the bank also fits animals that sing at a slightly different pitch.
-_LEAST_DETUNING, _MOST_DETUNING = 0.1, 0.4
-# A bank gives up the bands that its few files do not need, and a new recording may need them. So some pieces pass
-# through a random equalizer, which is flat from `_MANY_FILES` on; and some are coded more densely, which reaches the
-# faint bands. `python -m experiments.coding sounds` checks these values.
-_TILTED, _TILT_DB, _TILT_KNOTS, _FEW_FILES, _MANY_FILES = 0.5, 8.0, 8, 4, 16
-_DENSE, _DENSITY = 0.25, 4
+_TILT_KNOTS = 8
 _KNOWN_SAMPLES = 2**18  # filters x samples taken from each segment whose events are known
+
+
+class Variety(NamedTuple):
+    """How much each piece of audio is varied. A bank gives up the bands that its files do not need, and a new recording
+    may need them, so the fewer the files, the more. ``python -m experiments.coding`` checks these values.
+
+    Attributes:
+        least_detuning: Two pieces in five may move this far in log frequency, however narrow their sound, so that the
+            bank also fits animals that sing at a slightly different pitch.
+        most_detuning: No piece moves further.
+        tilted: The share of pieces that pass through a random equalizer.
+        tilt_db: That equalizer's standard deviation.
+        dense: The share of pieces that are coded with more events, which reach the faint bands.
+        density: How many times as many.
+        last_rate: The last step's size.
+    """
+
+    least_detuning: float
+    most_detuning: float
+    tilted: float
+    tilt_db: float
+    dense: float
+    density: float
+    last_rate: float
+
+
+_VARIETY_BY_FILES = {
+    4: Variety(0.25, 0.6, 0.75, 12.0, 0.5, 6.0, 0.15),
+    8: Variety(0.1, 0.4, 0.5, 16 / 3, 0.25, 4.0, 0.4),
+    16: Variety(0.1, 0.4, 0.5, 0.0, 0.25, 4.0, 0.4),
+}
 
 
 class Newton(torch.optim.Optimizer):
@@ -50,7 +75,9 @@ class Newton(torch.optim.Optimizer):
         usage = Usage(torch.ones(bank.n_filters, dtype=torch.float64), torch.zeros(bank.n_filters, dtype=torch.long))
         memory = {"taken": 0, "has_events": has_events, "usage": list(usage), "names": [], "normal": None}
         super().__init__(bank.parameters(), {"lr": _FIRST_RATE, **memory})
-        self.bank, self.steps, self.files, self.alone = bank, steps, files, alone
+        self.bank, self.steps, self.alone = bank, steps, alone
+        columns = zip(*_VARIETY_BY_FILES.values(), strict=True)
+        self.variety = Variety(*(float(np.interp(files, list(_VARIETY_BY_FILES), column)) for column in columns))
         self._evidence: list[Evidence] = []
         self._known: list[Recording] = []
 
@@ -68,8 +95,8 @@ class Newton(torch.optim.Optimizer):
         for segment in segments:
             random = self._random(segment := segment.cpu().float())
             pieces.append(self._piece(segment, random))
-            dense = not self.memory["has_events"] and random.random() < _DENSE
-            counts.append(math.ceil(len(pieces[-1]) * events_per_sample * (_DENSITY if dense else 1)))
+            dense = not self.memory["has_events"] and random.random() < self.variety.dense
+            counts.append(math.ceil(len(pieces[-1]) * events_per_sample * (self.variety.density if dense else 1)))
         audio = pad_sequence(pieces, batch_first=True)
         evidence, residual = learning.code(learning.atoms(self.bank), audio, [len(p) for p in pieces], counts)
         self._evidence.append(evidence)
@@ -116,10 +143,11 @@ class Newton(torch.optim.Optimizer):
         bands = (torch.arange(1, len(spectrum) + 1).log() / _BAND).long()
         power = bands.bincount(spectrum.abs().square().double()).sort(descending=True).values.cumsum(0)
         filled = _BAND * int(torch.searchsorted(power, 0.8 * power[-1]))
-        most = np.clip(_DETUNING * (filled - _NARROW), _LEAST_DETUNING * (random.random() < 0.4), _MOST_DETUNING)
+        least = self.variety.least_detuning * (random.random() < 0.4)
+        most = np.clip(_DETUNING * (filled - _NARROW), least, self.variety.most_detuning)
         length = 64 * round(len(piece) * math.exp(random.uniform(-most, most)) / 64)
-        if random.random() < _TILTED:
-            knots = random.normal(0, _TILT_DB * np.interp(self.files, [_FEW_FILES, _MANY_FILES], [1, 0]), _TILT_KNOTS)
+        if random.random() < self.variety.tilted:
+            knots = random.normal(0, self.variety.tilt_db, _TILT_KNOTS)
             places = np.log(np.arange(len(spectrum)).clip(min=1) / len(spectrum))  # The knots span nine octaves.
             decibels = np.interp(places, np.linspace(math.log(2**-9), 0, _TILT_KNOTS), knots)
             spectrum = spectrum * torch.from_numpy(10 ** (decibels / 20)).float()
@@ -128,7 +156,7 @@ class Newton(torch.optim.Optimizer):
 
     def _from_pursuit(self, evidence: Evidence) -> None:
         taken, tied = self.memory["taken"], self.memory["has_events"]
-        rate = math.exp(np.interp(taken / self.steps, [_HELD, 1], np.log([_FIRST_RATE, _LAST_RATE])))
+        rate = math.exp(np.interp(taken / self.steps, [_HELD, 1], np.log([_FIRST_RATE, self.variety.last_rate])))
         self.memory["lr"] = min(rate, 1.0) if tied else rate
         learning.improve(self.bank, evidence, self.memory["lr"])
         if not tied and self.bank.carrier and "center_freq" in self.bank.trainable:

@@ -35,7 +35,8 @@ def make_trainer(options: dict[str, Any], task: Any, extras: list[Any], bar: cal
         chosen += bars or [bar]
     if any(isinstance(callback, callbacks.Checkpoint) for callback in chosen):
         options = options | {"enable_checkpointing": True}
-    trainer = Trainer(**options | {"callbacks": chosen, "plugins": [*plugins, SafeCheckpoints()]})
+    given: dict[str, Any] = options | {"callbacks": chosen, "plugins": [*plugins, SafeCheckpoints()]}
+    trainer = Trainer(**given)
     if "MultiProcessing" in type(trainer.strategy.launcher).__name__:
         name = options["strategy"] if isinstance(options["strategy"], str) else type(options["strategy"]).__name__
         raise ValueError(f"the strategy {name} can't be used, since it would leave the results in a child; use ddp")

@@ -79,6 +79,8 @@ def _compared(leads: list[float], other: str, metric: Metric) -> str:
     mean, count = statistics.fmean(leads), len(leads)
     size = f"{100 * abs(mean):.1f} points" if metric.unit == "%" else metric.show(abs(mean))
     text = f"That is {size} {'better' if mean >= 0 else 'worse'} than {other}"
+    if not any(leads):
+        return f"That is the same as {other}."
     if count == 1:
         return f"{text}; one file can't show whether that is luck."
     margin = stats.t.ppf(0.975, count - 1) * statistics.stdev(leads) / math.sqrt(count)

@@ -83,9 +83,9 @@ def score(
             raise ValueError(f"--out must be a .csv file, got {out}")
         refuse_overwrite(out, overwrite)
     try:
-        for name, pair in tqdm(found.items(), unit="pair", disable=None, leave=False):
+        for name, (estimate, target) in tqdm(found.items(), unit="pair", disable=None, leave=False):
             try:
-                row = _scores(*pair, ears, level, names)
+                row = _scores(estimate, target, ears, level, names)
             except (ValueError, OSError) as error:
                 row = {"problem": str(error)}
             if "problem" in row and (len(found) > 1 or row.keys() & names):

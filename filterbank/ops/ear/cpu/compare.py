@@ -71,7 +71,7 @@ def correlate(estimate: ndarray, target: ndarray, reach: int) -> ndarray:
 
 
 @helper
-def _windowed(out: Any, samples: Any, window: Any, size: int) -> float:
+def _windowed(out: Any, samples: Any, window: Any, size: int) -> float32:
     """A tile less its mean, and its energy. A half tile is followed by zeros."""
     mean = energy = float32(0)
     for t in range(size):

@@ -108,7 +108,7 @@ def _compare(sums: Any, others: Any, gains: Any, count: int, owned: int, root: f
         level, gap = sums[at] + floor, others[at] - sums[at]
         apart, power = log((others[at] + floor) / level, gap / level), exp(root * log(level, level - _ONE))[0]
         apart = power * exp(root * apart)[1] / root if root else apart
-        distance += abs(apart) if at < owned * LANES else float32(0)
+        distance += abs(apart) if at < owned * LANES else 0.0
         sums[at] = power / level * (-_ONE if gap > 0 else _ONE if gap < 0 else gap)
     return distance
 
