@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN = .venv/bin
 PYTEST = -m pytest -n 2 --dist worksteal
+SPHINX = PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/sphinx-build --quiet --fail-on-warning -c docs
 # For `newest` and `oldest`: the Python that was asked for, or else this version, which uv finds or downloads.
 python_or = $(if $(filter file,$(origin PYTHON)),$(1),$(PYTHON))
 NEWEST_PYTHON = 3.14
 OLDEST_PYTHON = 3.11
 
-.PHONY: demo test quick lint newest oldest bench gpu-check
+.PHONY: demo test quick lint docs links newest oldest bench gpu-check
 
 demo: .venv/base
 	$(BIN)/filterbank fit --data.path data/chirps --model.n_filters 8 --model.events_per_second 100
@@ -22,6 +23,14 @@ lint: .venv/test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The manual, with the notebooks run. A broken link or anchor within it is an error.
+docs: .venv/docs
+	$(SPHINX) . build/site
+	@echo "Open build/site/docs/index.html"
+
+links: .venv/docs
+	$(SPHINX) -b linkcheck -D nb_execution_mode=off . build/links
 
 # The suite in an environment of its own: with the newest of everything, or with every floor in pyproject.toml.
 # Both take PYTHON=..., and TESTS=... for pytest's arguments.
@@ -47,7 +56,7 @@ $(BIN)/uv: | $(BIN)/pip
 	$(BIN)/pip install -e .
 	touch $@
 
-.venv/test .venv/bench: pyproject.toml | $(BIN)/pip
+.venv/test .venv/bench .venv/docs: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e ".[$(@F)]"
 	touch $@ .venv/base
 

@@ -47,3 +47,14 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: make ${{ matrix.target }}
+
+  docs:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: make docs links

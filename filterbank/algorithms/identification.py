@@ -69,6 +69,11 @@ def identify(
         max_latency: Also fit each filter's latency, from 0 to this many samples. The bank does not hold latencies: add
             ``report.latency[events.channel]`` to the events' times to synthesise the fit.
 
+    Returns:
+        The fitted bank, and a report that prints as a summary. The report has ``converged``, ``steps``, ``snr_db``,
+        ``baseline``, and each filter's ``latency`` in samples. Its ``stderr`` and ``undetermined`` map each fitted
+        quantity's name to ``(C,)`` standard errors, and to ``(C,)`` marks on the values that the data can't fix.
+
     >>> from filterbank import Synthesis
     >>> events = Events(torch.tensor([0, 300]), torch.tensor([0, 0]), torch.ones(2))
     >>> audio = Synthesis(Gammatone(8000, center_freq=500, order=3, bandwidth=80))(events, length=800)

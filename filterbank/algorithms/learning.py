@@ -1,4 +1,4 @@
-"""Learning a bank from audio alone: pursuit, then a Gauss-Newton step for each filter. docs/training.md has the method.
+"""Learning a bank from audio alone: pursuit, then a Gauss-Newton step for each filter. docs/fitting.md has the method.
 
 With its onset fixed, an atom that changes shape also moves its peak and turns its carrier there, which makes the loss
 stiff. So each atom is written about its centroid ``order / decay``, where pursuit has already put it in place.

@@ -40,6 +40,7 @@ class Analysis(StreamLayer):
         self.stride = checked_stride(stride)
 
     def forward(self, x: Tensor) -> Tensor:
+        """``(..., T)`` audio to ``(..., C, ceil(T / stride))`` bands. Under ``"full"``, ``T`` grows by ``K - 1``."""
         checks.signal("audio", x)
         rows = as_rows(self._working(x), 1)
         tail = self.bank.kernel_size - 1 if self.mode == "full" else 0
@@ -51,7 +52,10 @@ class Analysis(StreamLayer):
         return from_rows(out if self.analytic else out.to(self._result_dtype(x)), x, 1)
 
     def step(self, chunk: Tensor, state: Any = None) -> tuple[Tensor, Any]:
-        """Filter the next ``(..., n)`` samples of a stream. For the tails of ``"full"``, end with ``K - 1`` zeros."""
+        """Filter the next ``(..., n)`` samples of a stream. Returns their ``(..., C, m)`` bands, and the next state.
+
+        ``m`` is ``n`` at a stride of 1. For the tails of ``"full"``, end with ``K - 1`` zeros.
+        """
         checks.signal("chunk", chunk)
         working, stream = self._stream(chunk, self.analytic, self.stride)
         kind = strided.State if self.stride > 1 else convolve.State

@@ -31,6 +31,7 @@ class Cepstrum(Saveable):
             raise ValueError(f"n_coefficients must be at most n_filters, {self.n_filters}, got {self.n_coefficients}")
 
     def forward(self, frames: Tensor) -> Tensor:
+        """``(..., C, frames)`` to ``(..., n_coefficients, frames)``, in the same unit."""
         checks.signal("frames", frames, self.n_filters)
         working, count = frames.to(torch.promote_types(frames.dtype, torch.float32)), self.n_filters
         k, n = (

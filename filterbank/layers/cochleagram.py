@@ -86,7 +86,11 @@ class Cochleagram(FrameLayer, StreamLayer):
             self.pcen.engine = engine
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """With integer ``lengths`` of shape ``(...)``, each item gives the frames it would alone, and then silence."""
+        """``(..., T)`` audio to ``(..., C, frames)`` compressed energies.
+
+        If the items are padded, give their ``lengths`` as ``(...)`` integers. Each then gives the frames that it would
+        alone, followed by silent ones.
+        """
         checks.signal("audio", x)
         rows, hop = as_rows(self._working(x), 1), self.hop_length
         if lengths is not None:
@@ -102,7 +106,10 @@ class Cochleagram(FrameLayer, StreamLayer):
         return from_rows(out.to(self._result_dtype(x)), x, 1)
 
     def step(self, chunk: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        """The frames that end within the next ``(..., n)`` samples. Zeros after the signal bring out the last ones."""
+        """Take the next ``(..., n)`` samples of a stream, and a state that is ``None`` at first.
+
+        Returns the ``(..., C, m)`` frames that end within those samples, and the next state.
+        """
         checks.signal("chunk", chunk)
         compressor = self.pcen
         settings = self.hop_length, self.win_length, self.center, compressor and compressor.eps, *self.advances

@@ -70,21 +70,26 @@ class PCEN(Saveable):
 
     @property
     def smoothing(self) -> Tensor:
+        """``(C,)`` weights of the newest frame in the running mean."""
         return self.values(self.raw_root.dtype)[0]
 
     @property
     def alpha(self) -> Tensor:
+        """``(C,)`` strengths of the gain control."""
         return self.values(self.raw_root.dtype)[1]
 
     @property
     def delta(self) -> Tensor:
+        """``(C,)`` offsets before the root."""
         return self.values(self.raw_root.dtype)[2]
 
     @property
     def root(self) -> Tensor:
+        """``(C,)`` exponents."""
         return self.values(self.raw_root.dtype)[3]
 
     def forward(self, energy: Tensor) -> Tensor:
+        """``(..., C, frames)`` energies, which are not negative, to normalised values of the same shape."""
         checks.signal("energy", energy, self.n_filters)
         dtype = torch.promote_types(energy.dtype, self.raw_root.dtype)
         rows = as_rows(energy, 2).to(torch.promote_types(dtype, torch.float32))

@@ -95,6 +95,7 @@ class Equalizer(GainLayer):
 
         Those are the frames that a causal cochleagram's ``step`` gives for the same chunk. A sample comes out once its
         hop's frame is in, so chunks of whole hops come out whole. A hop that has begun may have its frame early.
+        Returns that audio, and the next state.
         """
         checks.signal("chunk", chunk)
         checks.signal("gains", gains, self.bank.n_filters)

@@ -41,11 +41,12 @@ class HairCell(Saveable):
         )
 
     def forward(self, bands: Tensor) -> Tensor:
+        """``(..., C, T)`` bands to ``(..., C, ceil(T / stride))`` envelopes, in the same unit."""
         checks.signal("bands", bands)
         return haircell.transduce(bands, self._lowpass, 0, self.stride, self.engine)
 
     def step(self, chunk: Tensor, state: haircell.State | None = None) -> tuple[Tensor, haircell.State]:
-        """The output for the next ``(..., C, n)`` samples of a stream."""
+        """Take the next ``(..., C, n)`` samples of a stream. Returns their envelopes, and the next state."""
         checks.signal("chunk", chunk)
         state = accepted(
             state, haircell.State, lambda old: haircell.State(old.past, torch.tensor(-old.seen % self.stride))

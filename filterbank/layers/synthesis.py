@@ -58,7 +58,7 @@ class Synthesis(StreamLayer):
         return self._dense(x, None, False)
 
     def step(self, chunk: Tensor, state: convolve.State | None = None) -> tuple[Tensor, convolve.State]:
-        """Synthesise the next ``(..., C, n)`` samples of a stream."""
+        """Take the next ``(..., C, n)`` inputs of a stream. Returns ``(..., n stride)`` audio, and the next state."""
         checks.signal("chunk", chunk, self.bank.n_filters)
         working, stream = self._stream(chunk, self.stride)
         out, state = stream.step(working, accepted(state, convolve.State, lambda old: convolve.State(old.past)))

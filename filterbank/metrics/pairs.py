@@ -114,16 +114,16 @@ def _heard(
     estimate: Tensor, target: Tensor, thresholds: Tensor, level: float, noise: bool, equalize: bool | None
 ) -> tuple[Heard, Heard]:
     quality, listener = equalize is not None, ear.listener(thresholds.tolist())
-    judge = listener if quality else ear.listener([0.0] * 6)
+    reference = listener if quality else ear.listener([0.0] * 6)
     if equalize:
         target = ear.filtered(target, _nal_r_filter(tuple(audiograms.nal_r(thresholds).tolist())), _NAL_R_TAPS - 1)
     own, theirs = (
         ear.cochlea(estimate, listener, level, quality, "auto"),
-        ear.cochlea(target, judge, level, quality, "auto"),
+        ear.cochlea(target, reference, level, quality, "auto"),
     )
     found = []
     for seed, (cochlea, hearing, early) in enumerate(
-        [(own, listener, ear.lags(own.bands, theirs.bands, "auto")), (theirs, judge, None)]
+        [(own, listener, ear.lags(own.bands, theirs.bands, "auto")), (theirs, reference, None)]
     ):
         out = ear.hair_cells(cochlea.bands, hearing, level, early, theirs.delays, seed if noise else None, "auto")
         envelopes, motions = out.unbind() if quality else (out.squeeze(0), None)

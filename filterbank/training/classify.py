@@ -75,7 +75,8 @@ class Classify(BankTask, SeesStateDicts):
         x, steady = x * torch.rsqrt(floored(change, 1e-8)), None
         if self.spectrum is not None:
             size = shape.square().mean(1, keepdim=True)
-            # PCEN leaves only a trace of the shape. Enlarged beside a lively sound, it would tell speakers apart.
+            # PCEN leaves only a trace of the mean spectrum. Scaling that up where the bands vary much over time would
+            # let the network learn the speakers, so it is scaled down there.
             size = size if getattr(self.front_end, "pcen", None) is None else size + change[:, 0]
             steady = self.spectrum(shape * torch.rsqrt(floored(size, 1e-6)))[:, None]
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):

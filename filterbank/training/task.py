@@ -40,7 +40,7 @@ class BankTask(Scored):
     """The base of the tasks. It owns a :class:`filterbank.Gammatone`, whose arguments it takes.
 
     Set ``make_optimizer`` and ``make_scheduler`` to choose those from Python; the default is Adam at ``default_lr``.
-    docs/training.md shows how to write a task of your own.
+    The guide "Classify, and other tasks" shows how to write a task of your own.
 
     Args:
         sample_rate: In Hz. On the command line the default is the rate of most of the audio.

@@ -1,0 +1,21 @@
+"""Sphinx's settings. The source folder is the repository's root, so that links work there as they do on the site."""
+
+project = "filterbank"
+copyright = "the filterbank authors, under the MIT licence"
+root_doc = "docs/index"
+include_patterns = ["docs/**", "notebooks/*.ipynb", "data/README.md"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+nitpicky = True
+
+myst_heading_anchors = 3
+nb_execution_mode, nb_execution_cache_path = "cache", "build/notebooks"
+nb_execution_timeout, nb_execution_raise_on_error, nb_output_stderr = 600, True, "remove"
+nb_mime_priority_overrides = [("html", "application/vnd.jupyter.widget-view+json", None)]  # A slider needs a kernel.
+
+autodoc_typehints, autodoc_member_order, autodoc_preserve_defaults = "none", "bysource", True
+napoleon_use_ivar, add_module_names = True, True
+toc_object_entries_show_parents = "hide"
+
+html_theme, html_title = "furo", "filterbank"
+html_static_path, html_css_files = ["static"], ["site.css"]
+html_copy_source = False
