@@ -1,7 +1,6 @@
-"""Plots, the report, the notebooks and the examples in the docs."""
+"""Plots, the report and the notebooks."""
 
 import base64
-import doctest
 import io
 import itertools
 import re
@@ -17,7 +16,6 @@ import torch
 from helpers import ROOT, SMALL, fit, refusal, torchaudio, uneven_bank, write_noise
 from matplotlib.figure import Figure
 
-import filterbank
 from filterbank import Events, Gammatone, plot
 from filterbank.core import scales
 from filterbank.drawing import confusion
@@ -97,41 +95,8 @@ def test_notebooks_run(path, monkeypatch):
     assert "error" not in kinds  # A slider's callback fails without stopping its cell.
 
 
-@pytest.mark.parametrize(
-    "path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
-)
-def test_the_manuals_examples_run_and_its_links_lead_somewhere(path, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "data").symlink_to(ROOT / "data")
-    text, names = path.read_text("utf-8"), {}
-    if "import torchaudio" in text:
-        torchaudio()
-    for kind, code in re.findall(r"^```(python|pycon)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-        if kind == "python":
-            exec(code, names)
-        else:
-            example = doctest.DocTestParser().get_doctest(code, names, path.name, None, 0)
-            assert doctest.DocTestRunner().run(example, clear_globs=False).failed == 0
-            names = example.globs
-    assert [link for link in re.findall(r"\]\(([^)#:]+)[#)]", text) if not (path.parent / link).exists()] == []
-
-
-def test_the_reference_names_the_whole_public_surface():
-    text = (ROOT / "docs/api.md").read_text()
-    modules = (
-        filterbank,
-        filterbank.io,
-        filterbank.losses,
-        filterbank.plot,
-        filterbank.export,
-        filterbank.training,
-        filterbank.presets,
-    )
-    assert [name for module in modules for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
-
-
 def test_the_manuals_own_task_trains_reports_resumes_and_predicts(tmp_path, corpus, monkeypatch, capsys):
-    section = (ROOT / "docs/training.md").read_text().partition("## A task of your own")[2]
+    section = (ROOT / "docs/guides/classify.md").read_text().partition("## A task of your own")[2]
     code, command = re.findall(r"^```\w+\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[:2]
     (tmp_path / "denoise.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)

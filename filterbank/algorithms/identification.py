@@ -71,8 +71,8 @@ def identify(
 
     Returns:
         The fitted bank, and a report that prints as a summary. The report has ``converged``, ``steps``, ``snr_db``,
-        ``baseline``, and each filter's ``latency`` in samples. Its ``stderr`` and ``undetermined`` map each fitted
-        quantity's name to ``(C,)`` standard errors, and to ``(C,)`` marks on the values that the data can't fix.
+        ``baseline``, and each filter's ``latency`` in samples. Its ``stderr`` maps each fitted quantity's name to
+        ``(C,)`` standard errors, and ``undetermined`` lists the filters with a value that the data can't fix.
 
     >>> from filterbank import Synthesis
     >>> events = Events(torch.tensor([0, 300]), torch.tensor([0, 0]), torch.ones(2))
