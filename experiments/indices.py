@@ -124,14 +124,24 @@ def agreement() -> None:
         (rate, range(70 + 12 * k, 82 + 12 * k), True, torch.float32) for k, rate in enumerate((16000, 44100, 48000))
     ]
 
-    def row(rate: int, numbers: range, noise: bool, dtype: torch.dtype) -> list[object]:
-        cases = [case(number, rate, True, 1.0 + noise) for number in numbers]
-        apart = np.abs([np.subtract([ours(n, c, noise, dtype) for n in NAMES], theirs(c, noise)) for c in cases])
-        worst = zip(apart.max(0), apart.argmax(0), strict=True)
-        return [rate, len(cases), dtype, noise, *(f"{value:.1e} (case {numbers[at]})" for value, at in worst)]
+    def differences(given: Case, noise: bool, dtype: torch.dtype) -> np.ndarray:
+        own, first = np.array([ours(name, given, noise, dtype) for name in NAMES]), np.array(theirs(given, noise))
+        if (
+            noise and abs(own[0] - first[0]) > 0.002
+        ):  # One draw of pyclarity's dither can be further than that from another.
+            draws = [first[0], *(theirs(given, True, ("haspi",), seed)[0] for seed in range(1, 8))]
+            first[0] = np.mean(draws)
+            scattered.append(f"{own[0]:.4f} here, and from {min(draws):.4f} to {max(draws):.4f} there")
+        return np.abs(own - first)
 
+    def row(rate: int, numbers: range, noise: bool, dtype: torch.dtype) -> list[object]:
+        apart = [differences(case(number, rate, True, 1.0 + noise), noise, dtype) for number in numbers]
+        return [rate, len(numbers), dtype, noise, *(f"{worst:.1e}" for worst in np.max(apart, 0))]
+
+    scattered: list[str] = []
     header = ["rate", "cases", "type", "noise", *NAMES]
     measure.table("The worst difference from pyclarity", header, itertools.starmap(row, plans))
+    print("\nThese values of HASPI were compared with the mean of eight runs:", *scattered, sep="\n")
 
 
 def speed() -> None:

@@ -72,7 +72,7 @@ class HearingLoss(GainLayer):
         return self._equalized(x, gains).to(self._result_dtype(x))
 
     def step(self, chunk: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        """Take the next ``(..., n)`` samples of a stream. Returns the audio of each completed hop, and the next state."""
+        """Take the next ``(..., n)`` samples. Returns the audio of each completed hop, and the next state."""
         checks.signal("chunk", chunk)
         working, (levels, equalizer, exponents) = self._stream(chunk, self.hop_length, self.delay)
         if exponents.dim() > 2:

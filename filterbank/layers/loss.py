@@ -59,7 +59,7 @@ class CochleagramLoss(Persistent):
         self.cochleagram = detached(layer)
 
     def forward(self, estimate: Tensor, target: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """The loss as a scalar, for two ``(..., T)`` signals. With ``(...)`` integer ``lengths``, padding is left out."""
+        """A scalar, for two ``(..., T)`` signals. With ``(...)`` integer ``lengths``, padding is left out."""
         if not torch.jit.is_scripting():
             quick = self._in_one_pass(estimate, target, lengths)
             if quick is not None:
