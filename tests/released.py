@@ -84,7 +84,7 @@ def outputs():
     found["matching_pursuit"] = fb.Synthesis(bank())(fb.matching_pursuit(bank(), sweep(), 20), length=400)
     start = bank(order=4.0, bandwidth=bank().bandwidth, trainable=["order"])
     found["identify"] = fb.identify(start, events(), found["Synthesis of events"].detach())[0].order
-    for loss in fb.losses.__all__:
+    for loss in ("multi_resolution_stft", "p_norm", "si_sdr", "snr"):
         found[loss] = getattr(fb.losses, loss)(sweep(), sweep().roll(1))
     return {name: value.detach().clone() for name, value in found.items()}
 

@@ -175,7 +175,7 @@ if __name__ == "__main__":
 
     sys.modules["stand_in"] = sys.modules["__main__"]
     write = Run._write_report  # It takes seconds, so only the resumed run draws one.
-    Run._write_report = lambda run, trainer, task: trainer.ckpt_path and write(run, trainer, task)
+    Run._write_report = lambda run, trainer, *rest: trainer.ckpt_path and write(run, trainer, *rest)
     commands, sys.argv[1:] = sys.argv[1:], []
     for words in commands:
         assert (

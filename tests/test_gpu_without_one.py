@@ -69,7 +69,9 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
         shape = items, 1, length, 1, 1, 1, count
         out[last] = 0
         if fits:
-            one_program(last, cascade.energy, items, out, out, x, table, coefficients, window, *shape, count, 16, 0, 0)
+            one_program(
+                last, cascade.energy, items, out, out, x, table, coefficients, window, *shape, count, 8, 16, 0, 0
+            )
             back, scratch = sparse("back", items, length), sparse("scratch", items, 2**15 // 2**4)
             one_program(
                 0,
@@ -86,6 +88,7 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
                 *shape,
                 256,
                 items,
+                8,
                 16,
             )
             assert (

@@ -101,6 +101,9 @@ def test_a_lead_is_called_clear_only_beyond_the_spread():
 def test_a_classifier_trains_on_halves_unless_a_length_is_given(tmp_path, given, seconds):
     for index, length in enumerate((1, 2, 6)):
         write_noise(tmp_path / f"a/{index}.wav", length)
-    write_noise(tmp_path / "b/0.wav", 1)
-    items = LabelledFolder(str(tmp_path), max_seconds=given, val_path=str(tmp_path)).items("train", Gammatone(8000, 2))
+    for name in ("b/0.wav", "held/a/0.wav"):
+        write_noise(tmp_path / name, 1)
+    items = LabelledFolder(str(tmp_path), max_seconds=given, val_path=str(tmp_path / "held")).items(
+        "train", Gammatone(8000, 2)
+    )
     assert [len(items[index, 0, 1.0].audio) / 8000 for index in range(3)] == seconds

@@ -104,7 +104,7 @@ def test_a_kernel_s_cache_follows_its_own_sources_and_no_others(tmp_path):
     before = fingerprints("before")
     for changed, want in [
         ("ops/energy/sections.py", [True, False]),
-        ("ops/taps/cpu.py", [True, False]),
+        ("ops/energy/cpu/cascade.py", [True, False]),
         ("backends/cpu/simd.py", [True, True]),
         ("ops/pursuit/cpu.py", [False, False]),
     ]:

@@ -44,7 +44,8 @@ def compile_for(capability, kernel, arguments, integers):
     """Triton passes an integer as "i32" or "i64" by its size, and makes it a "constexpr" if it is 1."""
     args = {p.name: arguments[p.name] for p in kernel.params if not p.is_constexpr}
     options = {name: value for name, value in arguments.items() if name not in args}
-    bounded = ("filters", "size", "hop", "win", "inputs", "outputs", "lags", "splits", "room")  # by filterbank.limits
+    # These are held by filterbank.limits, or are small constants.
+    bounded = ("filters", "size", "hop", "win", "inputs", "outputs", "lags", "splits", "room", "few")
     signature = {
         name: POINTERS[value.dtype] if torch.is_tensor(value) else "fp32" if isinstance(value, float) else integers
         for name, value in args.items()

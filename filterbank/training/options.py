@@ -25,7 +25,9 @@ def make_trainer(options: dict[str, Any], task: Any, extras: list[Any], bar: cal
         if isinstance(plugin, CheckpointIO):
             raise ValueError(f"the plugin {type(plugin).__name__} can't be used: a run writes its own checkpoints")
     if options["overfit_batches"]:
-        raise ValueError("--trainer.overfit_batches can't be used; give --data.path and --data.val_path the same files")
+        raise ValueError(
+            "--trainer.overfit_batches can't be used; train on a few files, with a copy as --data.val_path"
+        )
     if options["limit_train_batches"] == 0 and any(type(extra).__name__ == "Run" for extra in extras):
         raise ValueError("--trainer.limit_train_batches 0 would train nothing; use `filterbank validate`")
 
