@@ -1,11 +1,14 @@
 """Sphinx's settings. The source folder is the repository's root, so that links work there as they do on the site."""
 
+from pygments.lexers.special import TextLexer
+from sphinx.application import Sphinx
+
 project = "filterbank"
 copyright = "the filterbank authors, under the MIT licence"
 root_doc = "docs/index"
 include_patterns = ["docs/**", "notebooks/*.ipynb", "data/README.md"]
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
-nitpicky = True
+nitpicky, nitpick_ignore = True, [("py:class", "torch.Tensor")]
 
 myst_heading_anchors = 3
 nb_execution_mode, nb_execution_cache_path = "cache", "build/notebooks"
@@ -19,3 +22,7 @@ toc_object_entries_show_parents = "hide"
 html_theme, html_title = "furo", "filterbank"
 html_static_path, html_css_files = ["static"], ["site.css"]
 html_copy_source = False
+
+
+def setup(app: Sphinx) -> None:
+    app.add_lexer("csv", TextLexer)

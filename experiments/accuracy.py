@@ -79,7 +79,7 @@ def random_bank(random: np.random.Generator, chirped: bool) -> Gammatone:
     return Gammachirp(rate, 16, chirp=random.uniform(-4, 4), **settings) if chirped else Gammatone(rate, 16, **settings)
 
 
-def worst(banks: int = 150) -> None:
+def worst(banks: int = 50) -> None:
     rows = []
     for chirped in (False, True):
         for engine, depth in RANGES.items():

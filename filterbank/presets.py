@@ -23,7 +23,7 @@ def whisper(n_mels: int = 80, *, trainable: Trainable = False, engine: str = "au
     Args:
         n_mels: 80, or 128 for ``large-v3``.
         trainable: Names of the quantities of ``.bank`` that get gradients. ``True`` is all five.
-        engine: As for :class:`Cochleagram`.
+        engine: As for :class:`~filterbank.Cochleagram`.
 
     >>> import torch
     >>> whisper()(torch.randn(2, 16000)).shape
@@ -38,7 +38,7 @@ def kaldi(*, trainable: Trainable = False, engine: str = "auto", **options: Any)
 
     Args:
         trainable: Names of the quantities of ``.bank`` that get gradients. ``True`` is all five.
-        engine: As for :class:`Cochleagram`.
+        engine: As for :class:`~filterbank.Cochleagram`.
         options: Those of ``fbank``, with its defaults. A rectangular window, ``vtln_warp``, ``min_duration`` and
             ``channel`` are refused.
 
@@ -55,7 +55,7 @@ def librosa(sr: int = 22050, *, trainable: Trainable = False, engine: str = "aut
     Args:
         sr: The sample rate, in Hz.
         trainable: Names of the quantities of ``.bank`` that get gradients. ``True`` is all five.
-        engine: As for :class:`Cochleagram`.
+        engine: As for :class:`~filterbank.Cochleagram`.
         options: ``n_fft``, ``hop_length``, ``win_length``, ``window``, ``center``, ``pad_mode``, ``power``, ``n_mels``,
             ``fmin``, ``fmax``, ``htk`` and ``norm``, with librosa's defaults. The window must be ``"hann"``.
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -103,7 +104,7 @@ def test_a_classifier_trains_on_halves_unless_a_length_is_given(tmp_path, given,
         write_noise(tmp_path / f"a/{index}.wav", length)
     for name in ("b/0.wav", "held/a/0.wav"):
         write_noise(tmp_path / name, 1)
-    items = LabelledFolder(str(tmp_path), max_seconds=given, val_path=str(tmp_path / "held")).items(
-        "train", Gammatone(8000, 2)
-    )
+    data = LabelledFolder(str(tmp_path), max_seconds=given, val_path=str(tmp_path / "held"))
+    data.trainer = mock.Mock(lightning_module=mock.Mock(classes=["a", "b"]))
+    items = data.items("train", Gammatone(8000, 2))
     assert [len(items[index, 0, 1.0].audio) / 8000 for index in range(3)] == seconds
