@@ -80,6 +80,7 @@ LEFT, RIGHT = {250: 10, 1000: 25, 1500: 40}, {250: -5, 1000: 110, 1500: 120}
     [
         "frequency,left,right\n250,10,-5\n1000,25,110\n1500,40,120\n",
         "Pure tones\n\nFreq (Hz);R (dB HL);L (dB HL)\n250 Hz;-5;10,0\n1.000;110;25\n1,5k;120 dB;40\n8k;-;\n",
+        "Right,Left,Hz\n-5,10,250\n110,25,1000\n120,40,1500\n",
         "kHz\tLeft ear\tRight ear\n0.25\t10\t-5\n1\t25\t110\n1.5\t40\t120\n",
         "Ear,250,500,1k,1.5 kHz\nRight,-5,,110,120\nLeft,10,DNT,25,40\n",
         'Frequency (Hz),250 Hz,"1,000 Hz",1500Hz,\nL,10,25,40,\nR,-5,110,120,\n',
@@ -105,6 +106,7 @@ def test_one_set_of_values_is_for_both_ears(text, tmp_path):
         ("frequency,colour\n250,5\n", "named dB HL"),
         ("frequency,level\n250,500\n", "from -30 to 140"),
         ("ear,250,500,1000\nleft,1,2,3\nleft,1,2,3\n", "line 3: the row is a second one"),
+        ("ear,25O,500,1k,2k\nleft,1,2,3,4\n", "'1' is under a heading that is not a frequency"),
         ("ear,250,500,1000\nbone,1,2,3\n", "must start with left"),
         ('{"L1": {}}', "needs --listener; its names include L1"),
     ],

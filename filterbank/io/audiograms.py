@@ -95,7 +95,8 @@ def _across(path: PathLike, text: str) -> Table | None:
         except csv.Error:
             continue
         for index, (line, header) in enumerate(rows[:HEADER_ROWS]):
-            if heading(header[0], _ALIASES)[0] == "frequency" and {heading(c, _ALIASES)[0] for c in header} & {*_EARS}:
+            names = {heading(cell, _ALIASES)[0] for cell in header}
+            if "frequency" in names and names & {*_EARS}:
                 return None
             labels = len(list(itertools.takewhile(lambda cell: _hertz(cell) is None, header)))
             if _is_scale(scale := [cell for cell in header[labels:] if cell]):
@@ -108,6 +109,8 @@ def _across(path: PathLike, text: str) -> Table | None:
 
 def _add_row(table: Table, line: int, cells: list[str], labels: int) -> None:
     count, names = len(table.lines), [heading(cell, _ALIASES)[0] for cell in cells[:labels] if cell]
+    if stray := [cell for cell in cells[:labels] if _hertz(cell.lstrip("-")) is not None]:
+        raise ValueError(f"{table.path}, line {line}: {stray[0]!r:.40} is under a heading that is not a frequency")
     ear = next((name for name in names if name in _EARS), None if names else "both")
     if ear is None or ear in table.columns or any(cells[labels + count :]):
         fault = "must start with left, right or dB HL" if ear is None else "has more values than there are frequencies"
