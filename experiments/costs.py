@@ -71,7 +71,7 @@ def fast(clips: Tensor) -> None:
 @kernel
 def _spin(memory: np.ndarray, steps: int, chains: Any) -> None:
     """Nothing but multiply-adds in registers, with no wait for a result."""
-    states, factors = per_section(pointer(memory, 0), chains), per_section(pointer(memory, 0), chains[:1])
+    states, factors = per_section(pointer(memory, 0), chains), per_section(pointer(memory, 12 * LANES), chains)
     for _ in range(steps):
         states = retreat(states, factors)
     park(pointer(memory, 0), states)
@@ -84,7 +84,7 @@ def peak(clips: Tensor) -> None:
     each = [
         2 * len(m) + 2 + (2 * len(m) + 4.5) / plan.strides[g, 0] for m, groups in plan.kinds.items() for g in groups
     ]
-    memory, steps = np.zeros(12 * LANES, np.float32), 10**6
+    memory, steps = np.zeros(24 * LANES, np.float32), 10**6
     times = timed({"layer": forward(layer, x), "peak": lambda: _spin(memory, steps, (0,) * 12)}, 1, 15)
     ours, most = LANES * sum(each) * x.numel() / times["layer"] / 1e6, 12 * LANES * steps / times["peak"] / 1e6
     table("Multiply-adds a nanosecond", ["Cochleagram", "peak", "share"], [[ours, most, f"{ours / most:.0%}"]])

@@ -26,7 +26,10 @@ def analyse(x: Tensor, taps: Tensor, start: int, tail: int, stride: int, engine:
         out = _eager(padded, functional.pad(rows, (spare, 0)), stride, False, engine)
     else:
         out = reference.down(functional.pad(x, (width - 1 - start, tail)), rows, stride)
-    return torch.complex(out[:, : taps.size(0)], out[:, taps.size(0) :]) if taps.is_complex() else out
+    if not taps.is_complex():
+        return out
+    real, imag = out.chunk(2, 1)
+    return torch.complex(real, imag)
 
 
 def synthesise(y: Tensor, taps: Tensor, start: int, length: int, stride: int, engine: str) -> Tensor:
