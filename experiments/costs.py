@@ -1,5 +1,6 @@
 """The benchmark's rows for the fast engine, the first call, strides and seeking."""
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -129,14 +130,17 @@ def seeking(clips: Tensor) -> None:
         for name, codec in (("hour.opus", "libopus"), ("hour.mp3", "libmp3lame")):
             path = Path(folder, name)
             with av.open(str(path), "w") as file:
-                stream = file.add_stream(
-                    codec, 16000, layout="mono", options={"compression_level": "0" if "op" in name else "9"}
-                )
-                for _ in range(3600 * 16000 // audio.size):
-                    frame = av.AudioFrame.from_ndarray(audio, "fltp", "mono")
-                    frame.sample_rate = 16000
-                    file.mux(stream.encode(frame))
-                file.mux(stream.encode(None))
+                stream = file.add_stream(codec, 16000, layout="mono")
+                frame = av.AudioFrame.from_ndarray(audio, "fltp", "mono")
+                frame.sample_rate = 16000
+                packets, time = stream.encode(frame), 0
+                for encoded in itertools.cycle(packets):  # Encoding all of the hour would take minutes.
+                    packet = av.Packet(bytes(encoded))
+                    packet.stream, packet.time_base, packet.duration = stream, encoded.time_base, encoded.duration
+                    packet.pts = packet.dts = time
+                    file.mux(packet)
+                    if (time := time + encoded.duration) * encoded.time_base > 3600:
+                        break
             calls = {at: lambda at=at, p=path: read_segment(p, 16000, at * 16000, 32000) for at in (5, 3590)}
             start, end = timed(calls).values()
             rows.append([name, start, end, end / start])
