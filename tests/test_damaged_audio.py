@@ -190,3 +190,17 @@ def test_a_late_segment_is_not_decoded_from_the_start(tmp_path, monkeypatch, nam
         got = audio.read_segment(path, RATE, start, 16384)
         assert sum(decoded) < 100_000, start
         assert torch.dist(got, want[start:][:16384]) < own_noise * got.norm()
+
+
+def test_a_late_segment_of_16_khz_opus_from_ffmpeg_is_found_by_seeking(tmp_path, monkeypatch):
+    with av.open(str(path := tmp_path / "speech.opus"), "w") as file:
+        stream = file.add_stream("libopus", 16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(0.1 * torch.randn(1, 320_000).numpy(), "fltp", "mono")
+        frame.sample_rate = 16000
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    want = load_audio(path)[0][290_000:300_000]
+    audio.audio_info(path)
+    starts, blocks = [], decoders.Source.blocks
+    monkeypatch.setattr(decoders.Source, "blocks", lambda *args: starts.append(args[1]) or blocks(*args))
+    assert torch.dist(audio.read_segment(path, 16000, 290_000, 10_000), want) < 1e-3 * want.norm()
+    assert min(starts) > 250_000

@@ -42,8 +42,9 @@ def stretch(source: Source, first: int, last: int) -> np.ndarray:
     """``(n, channels)`` samples from ``first`` up to ``last``, or to the end."""
     if source.frames is not None:
         return _take(source, first, 0, last - first, last - first)
-    if first > _NEAR and (found := _by_seeking(source, first, last)) is not None:
-        return found
+    for early in _seek_errors(source) if first > _NEAR else ():
+        if (found := _by_seeking(source, first, last, early)) is not None:
+            return found
     return _take(source, 0, first, last, _STEP)
 
 
@@ -73,7 +74,17 @@ def _sketch(block: np.ndarray) -> np.ndarray:
     return (_PROBES[:, : len(values)] * values).sum(1)
 
 
-def _by_seeking(source: Source, first: int, last: int) -> np.ndarray | None:
+def _seek_errors(source: Source) -> tuple[int, ...]:
+    """How late a seek may land. In some Opus files, libsndfile overshoots by the encoder's delay."""
+    if source.kind != "ogg" or source.by_ffmpeg:
+        return (0,)
+    with open(source.path, "rb") as file:
+        header = file.read(256).partition(b"OpusHead")[2]
+    delay = int.from_bytes(header[2:4], "little") * source.rate // 48000
+    return (0, delay) if delay else (0,)
+
+
+def _by_seeking(source: Source, first: int, last: int, early: int) -> np.ndarray | None:
     edges, sums, sketches = _index(source)
     last = min(last, int(edges[-1]))
     begin, low, high = (int(edges.searchsorted(sample, "right")) - 1 for sample in (first - _RUN_UP, first, last - 1))
@@ -82,7 +93,7 @@ def _by_seeking(source: Source, first: int, last: int) -> np.ndarray | None:
         return None
     sizes = np.diff(edges[low : high + 2]).tolist()
     try:
-        for block in itertools.islice(source.blocks(int(edges[begin]), _STEP), 2 * (high + 1 - begin) + 16):
+        for block in itertools.islice(source.blocks(int(edges[begin]) - early, _STEP), 2 * (high + 1 - begin) + 16):
             seen.append(block)
             run = [*seen[-count:-1], block[: sizes[-1]]]  # Entered midway, an MP3 keeps the padding at its end.
             if list(map(len, run)) != sizes:
