@@ -37,7 +37,7 @@ def test_a_run_leaves_its_results_and_says_so(tmp_path, capsys):
     assert str(run) in printed
     assert [row["step"] for row in csv.DictReader((run / "metrics.csv").read_text().splitlines())] == ["0", "5"]
     assert list((run / "tensorboard").glob("events.*"))
-    task = FitBank.load_from_checkpoint(run / "checkpoints/last.ckpt", weights_only=True)
+    task = FitBank.load_from_checkpoint(run / "checkpoints/best.ckpt", weights_only=True)
     assert torch.equal(task.bank.kernels(), Gammatone.load(run / "bank.json").kernels())
     again = fit(tmp_path, "--config", run / "config.yaml")
     assert again != run

@@ -111,7 +111,9 @@ def _examine(path: str, stamp: tuple[int, int]) -> Source:
 
 
 def _by_ffmpeg(path: str, stamp: tuple[int, int], seen: ffmpeg.Survey) -> Source:
-    doubt = "has damaged or missing frames" * (seen.broken and seen.kind in ("mp3", "aac"))  # They carry no times.
+    doubt = "has damaged or missing frames" * (
+        seen.broken and seen.kind in ("mp3", "aac", "avi")
+    )  # They carry no times.
     doubt = "is two files joined end to end, and only the first is read" if seen.joined else doubt
     return Source(path, stamp, *ffmpeg.form(path), None, by_ffmpeg=True, kind=seen.kind, doubt=doubt)
 

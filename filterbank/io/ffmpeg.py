@@ -16,7 +16,7 @@ BARE = ("mp3", "aac", "ac3", "eac3")  # Frames without a container, which can be
 _STATE_THEIR_LENGTH = ("mov", "flac", "ogg", "matroska", "asf", "ape", "wv", "caf", "avi")
 # The seconds by which a whole file's times wander, by codec or by container
 _JITTER = {"vorbis": 0.1, "wmav1": 0.15, "wmav2": 0.15, "wmapro": 0.3, "mpegts": 0.015}
-_USUAL_JITTER, _AFTER_A_FAULT, _LONGEST_HOLE = 0.05, 0.002, 3600.0
+_USUAL_JITTER, _AFTER_A_FAULT, _LONGEST_HOLE, _SHORTEST_FRAME = 0.05, 0.002, 3600.0, 0.02
 
 
 class Survey(NamedTuple):
@@ -75,6 +75,8 @@ def survey(path: str) -> Survey:
                 broken = broken or (place > end > 0 and not data[end : end + 8].startswith(TAGS))
             total, end = total + (packet.duration or 0), max(end, place + packet.size)
             due = None if packet.pts is None else packet.pts + (packet.duration or 0)
+        if kind == "avi" and due is not None:  # It only counts its packets, so a lost one shows at the end.
+            broken = broken or ((stream.duration or 0) - due) * tick > _SHORTEST_FRAME
         joined = kind not in BARE and data.find(data[:12], end) > 0
         return Survey(kind, total * tick, _stated(container, stream), broken, joined)
 
