@@ -15,7 +15,7 @@ from torch.nn import functional
 from ..backends.precision import for_products
 from ..ops import ear
 from ..ops.ear.model import AUDIBLE
-from .pairs import Heard, Inaudible
+from .pairs import Heard, Inaudible, fft_size_over
 
 _MODULATIONS = (2, 6, 10, 16, 25, 40, 64, 100, 160, 256)  # Hz
 _NOMINAL_RATE = 2560  # HASPI designs its filters for this rate, though every ninth sample makes 2,667 a second.
@@ -100,7 +100,7 @@ def _loud_cepstra(estimate: Heard, target: Heard, smoothed: Any) -> Tensor:
 def _modulations(cepstra: Tensor, filters: ndarray) -> Tensor:
     """``(2, filters, 5, frames)``, through filters of one odd length, without their delay."""
     frames, half = cepstra.size(2), filters.shape[1] // 2
-    size = min(factor << (max(frames + half, 2 * half) // factor).bit_length() for factor in (4, 5, 6))
+    size = fft_size_over(max(frames + half, 2 * half))
     responses = torch.fft.rfft(_beside(cepstra, filters), size)[:, None]
     return torch.fft.irfft(torch.fft.rfft(cepstra, size)[:, None] * responses, size)[..., half : half + frames]
 

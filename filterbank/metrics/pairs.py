@@ -75,6 +75,11 @@ def each_pair(
     return torch.stack(scores).reshape(shape) if scores else rows[0].sum(1).reshape(shape)
 
 
+def fft_size_over(samples: int) -> int:
+    """The least size above ``samples`` that is 4, 5 or 6 times a power of two."""
+    return min(factor << (samples // factor).bit_length() for factor in (4, 5, 6))
+
+
 def _ratio(sample_rate: int) -> tuple[int, int]:
     down = round(sample_rate / 1000)
     return 24 // math.gcd(24, down), down // math.gcd(24, down)
@@ -84,7 +89,7 @@ def _aligned(estimate: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """The estimate shifted to be just late, and both cut to where the target sounds."""
     length = len(target)
     with torch.no_grad():
-        size = min(factor << ((2 * length - 1) // factor).bit_length() for factor in (4, 5, 6))
+        size = fft_size_over(2 * length - 1)
         own, theirs = (torch.fft.rfft(x - x.mean(), size) for x in (estimate, target))
         lag = (int(torch.fft.irfft(own * theirs.conj(), size).abs().argmax()) + size // 2) % size - size // 2
         sounding = (target.abs() > 0.001 * target.abs().max()).nonzero()
