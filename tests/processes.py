@@ -1,18 +1,38 @@
-"""The command in a process of its own, forked from one that has done the slow imports and nothing else."""
+"""A command or a function in a process of its own, forked from one that has done the slow imports and nothing else."""
 
+import gc
 import multiprocessing
 import os
 import signal
 import socket
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import torch
 from lightning.pytorch import Callback
 
 
+def _context():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["filterbank.cli.training", "filterbank.training.report", "numba"])
+    return context
+
+
+def _collect_less():
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
+def afresh(function):
+    """What it returns in a process that has not yet run any layer."""
+    with ProcessPoolExecutor(1, _context(), _collect_less) as pool:
+        return pool.submit(function).result()
+
+
 def _run(words, log, env):
     from filterbank.cli import main
 
+    _collect_less()
     os.setsid()
     os.environ.update(env)
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -25,9 +45,7 @@ def _run(words, log, env):
 
 def start(log, *words, **env):
     """It leads a process group, and prints into the file ``log``."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["filterbank.cli.training", "filterbank.training.report", "numba"])
-    process = context.Process(target=_run, args=(list(map(str, words)), log, env))
+    process = _context().Process(target=_run, args=(list(map(str, words)), log, env))
     process.start()
     return process
 

@@ -2,8 +2,10 @@
 
 import copy
 import re
+import sys
 
 import numpy as np
+import processes
 import pytest
 import torch
 from helpers import error, needs_torchscript, packed, python, results, uneven_bank, uneven_chirps
@@ -206,8 +208,13 @@ class Everything(nn.Module):
 
 
 @pytest.mark.slow
-def test_compiled_layers_keep_their_engines_at_every_length():
-    torch.compiler.reset()
+def test_compiled_layers_keep_their_engines_at_every_length_as_a_process_s_first_call():
+    processes.afresh(compile_everything)
+
+
+def compile_everything():
+    torch.manual_seed(0)
+    assert "filterbank.ops.pcen.cpu" not in sys.modules  # The back ends are imported while the compiler traces.
     model, graphs, counts = Everything(), [], set()
 
     def backend(graph, inputs):

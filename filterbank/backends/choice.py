@@ -67,7 +67,8 @@ class Dispatcher(Generic[Backend]):
     def load(self, name: str) -> Backend:
         """A back end's module, imported on first use."""
         _now(_imported, f"{self.package}.{name}")
-        return cast(Backend, sys.modules[f"{self.package}.{name}"])
+        # Through its package, since torch.compile reads sys.modules once, and would miss what was imported since.
+        return cast(Backend, getattr(sys.modules[self.package], name))
 
 
 def _now(question: Callable[..., bool], *arguments: Any) -> bool:
