@@ -1,6 +1,7 @@
 """Each option that Lightning ships works, resumes and repeats from its config, or is refused before training.
 
-The options take turns at the two methods and the classifier. FILTERBANK_TEST_EVERY_PAIR=1 runs each with all three.
+Several options share each run, and the runs take turns at the two methods and the classifier.
+FILTERBANK_TEST_EVERY_PAIR=1 runs each option by itself with all three, which also shows which one is at fault.
 """
 
 import itertools
@@ -25,7 +26,7 @@ LOGGER = ["--trainer.logger", json.dumps({"class_path": "CSVLogger", "init_args"
 
 
 def callback(name, *flags, **arguments):
-    return ["--trainer.callbacks", json.dumps([{"class_path": name, "init_args": arguments}]), *flags]
+    return ["--trainer.callbacks+", json.dumps({"class_path": name, "init_args": arguments}), *flags]
 
 
 def flag(name, *values):
@@ -83,6 +84,21 @@ WORK = {
     **flag("enable_autolog_hparams", "false"),
     **flag("plugins", "[LightningEnvironment]"),
 }
+# Options that work together. Those that spoil the comparison with `validate` are beside ones that only watch.
+GROUPS = [
+    ("newton", "BasePredictionWriter EarlyStopping ModelSummary strategy=single_device min_epochs=1 limit_val_batches=1.0 profiler=simple"),
+    ("newton", "DeviceStatsMonitor RichProgressBar ddp val_check_interval=1 accumulate_grad_batches=2 inference_mode=false"),
+    ("newton", "WeightAveraging TQDMProgressBar precision=64-true num_sanity_val_steps=2 reload_dataloaders_every_n_epochs=1"),
+    ("newton", "LambdaCallback precision=bf16-mixed limit_val_batches=1 detect_anomaly=true log_every_n_steps=50 benchmark=true"),
+    ("gradient", "BatchSizeFinder Timer logger=true min_steps=1 deterministic=true plugins=[LightningEnvironment]"),
+    ("gradient", "EMAWeightAveraging LearningRateMonitor ModelCheckpoint enable_checkpointing=true gradient_clip_val=0.1 val_check_interval=0.5"),
+    ("gradient", "SpikeDetection ddp_find_unused_parameters_true check_val_every_n_epoch=3 limit_train_batches=1 use_distributed_sampler=false"),
+    ("gradient", "RichModelSummary precision=16-mixed limit_val_batches=0 profiler=advanced enable_autolog_hparams=false"),
+    ("classify", "GradientAccumulationScheduler OnExceptionCheckpoint logger sync_batchnorm=true num_sanity_val_steps=-1 profiler=pytorch"),
+    ("classify", "StochasticWeightAveraging max_time=00:01:00:00 enable_model_summary=true limit_train_batches=0.5"),
+    ("classify", "ThroughputMonitor check_val_every_n_epoch=null"),
+    ("classify", "val_check_interval=00:00:10:00"),
+]  # fmt: skip
 REFUSED = {
     "BackboneFinetuning": callback("BackboneFinetuning"),
     "BaseFinetuning": callback("BaseFinetuning"),
@@ -96,9 +112,8 @@ REFUSED = {
 }
 
 
-def pairs(options):
-    every = os.environ.get("FILTERBANK_TEST_EVERY_PAIR")
-    return list(itertools.product(options, TASKS) if every else zip(options, itertools.cycle(TASKS)))
+def cases(options, selection):
+    return list(itertools.product(TASKS, options) if os.environ.get("FILTERBANK_TEST_EVERY_PAIR") else selection)
 
 
 @pytest.fixture(scope="module")
@@ -129,18 +144,20 @@ def assert_one_bank(tmp_path, run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("option", "task"), pairs(WORK))
-def test_an_option_works_resumes_and_repeats(tmp_path, labelled, option, task):
-    run = fit(tmp_path, *TASKS[task], "--data.path", labelled, "--trainer.max_epochs", 2, *WORK[option])
+@pytest.mark.parametrize(("task", "options"), cases(WORK, GROUPS))
+def test_an_option_works_resumes_and_repeats(tmp_path, labelled, task, options):
+    flags = [word for option in options.split() for word in WORK[option]]
+    run = fit(tmp_path, *TASKS[task], "--data.path", labelled, "--trainer.max_epochs", 2, *flags)
     result = summary(run)
-    if "mixed" not in option and "limit_val" not in option:  # `validate` would score more, or more exactly.
+    if not {"limit_val_batches=0", "limit_val_batches=1"} & {*options.split()} and "mixed" not in options:
+        # Under those, `validate` would score more, or more exactly.
         assert assert_one_bank(tmp_path, run) == pytest.approx(result["val_loss_after"], rel=1e-3)
     assert summary(fit(tmp_path, "--config", run / "config.yaml")) == result
     resumed = fit(tmp_path, "--ckpt_path", run / "checkpoints/last.ckpt", "--trainer.max_epochs", 3)
     assert summary(resumed)["steps"] > result["steps"] > 0
 
 
-@pytest.mark.parametrize(("option", "task"), pairs(REFUSED))
+@pytest.mark.parametrize(("task", "option"), cases(REFUSED, zip(itertools.cycle(TASKS), REFUSED)))
 def test_an_option_that_cannot_work_is_refused_by_name_before_training(tmp_path, labelled, capsys, option, task):
     flags = *TASKS[task], "--data.path", labelled, "--trainer.max_epochs", 2, *REFUSED[option]
     assert option in refusal(capsys, "fit", *flags, "--trainer.default_root_dir", tmp_path)
@@ -152,7 +169,8 @@ def test_a_fast_dev_run_takes_one_step(tmp_path, labelled, task):
     assert summary(fit(tmp_path, *TASKS[task], "--data.path", labelled, "--trainer.fast_dev_run", "true"))["steps"] == 1
 
 
-def test_every_callback_that_lightning_ships_is_listed():
+def test_every_callback_that_lightning_ships_is_listed_and_every_option_is_run():
+    assert sorted(option for _, options in GROUPS for option in options.split()) == sorted(WORK)
     assert set(callbacks.__all__) - {*WORK, *REFUSED} == {"Callback", "Checkpoint", "ProgressBar"}  # the base classes
 
 

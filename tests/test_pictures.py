@@ -82,16 +82,24 @@ def test_the_report_is_whole_and_names_stay_text(tmp_path):
     assert abs(target - reconstruction - residual).max() < 1e-4 < abs(reconstruction).max()
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 @pytest.mark.slow
-def test_notebooks_run(path, monkeypatch):
+def test_notebooks_run(monkeypatch):
+    """In one kernel, which is cleared between them, since starting one is a third of their time.
+
+    `make docs` gives each a kernel of its own.
+    """
     monkeypatch.delenv("MPLBACKEND")
-    if "from torchaudio" in path.read_text("utf-8"):
-        torchaudio()
-    client = nbclient.NotebookClient(nbformat.read(path, 4), timeout=300)
+    torchaudio()
+    sources = ["import gc, torch._dynamo; gc.freeze(); gc.set_threshold(100_000)"]
+    for path in sorted((ROOT / "notebooks").glob("*.ipynb")):
+        sources += [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+        sources += ["torch.set_grad_enabled(True)\n%reset -f"]
+    cells = list(map(nbformat.v4.new_code_cell, sources))
+    client = nbclient.NotebookClient(nbformat.v4.new_notebook(cells=cells), timeout=300)
     client.comm_open_handlers.clear()  # Playing a widget's browser, it can miss the cell's end and wait out the timeout.
-    kinds = {output.output_type for cell in client.execute(cwd=path.parent).cells for output in cell.get("outputs", ())}
-    assert kinds
+    client.execute(cwd=ROOT / "notebooks")
+    kinds = {output.output_type for cell in client.nb.cells for output in cell.get("outputs", ())}
+    assert "display_data" in kinds
     assert "error" not in kinds  # A slider's callback fails without stopping its cell.
 
 

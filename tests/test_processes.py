@@ -9,6 +9,7 @@ import subprocess
 import sysconfig
 import time
 import venv
+import zipfile
 from pathlib import Path
 
 import processes
@@ -173,20 +174,15 @@ def test_two_ranks_match_one_process_and_resume(tmp_path, corpus, task):
     assert shared["val_loss_after"] == pytest.approx(single["val_loss_after"], rel=1e-4)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout(tmp_path, corpus, source):
-    """A new environment that borrows this one's dependencies, but not its copy of the package."""
+def test_installed_outside_the_checkout(tmp_path, corpus):
+    """From git, into an environment that borrows this one's dependencies. A wheel has the same files."""
     project, home = tmp_path / "project", tmp_path / "env"
     shutil.copytree(ROOT / "filterbank", project / "filterbank", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, project)
-    if source == "wheel":
-        python("-m", "build", "--wheel", "--no-isolation", cwd=project)
-        target = next((project / "dist").glob("*.whl"))
-    else:
-        for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.invalid commit -qm test"):
-            subprocess.run(["git", *command.split()], cwd=project, check=True)
-        target = f"git+{project.as_uri()}"
+    for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.invalid commit -qm test"):
+        subprocess.run(["git", *command.split()], cwd=project, check=True)
+    python("-m", "build", "--wheel", "--no-isolation", cwd=project)
     venv.create(home, symlinks=True)
     (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
@@ -205,14 +201,21 @@ def test_installed_outside_the_checkout(tmp_path, corpus, source):
         "--no-index",
         "--no-build-isolation",
         "--ignore-installed",
-        target,
+        "--no-compile",
+        f"git+{project.as_uri()}",
     )
     installed = next(home.glob("lib/*/site-packages/filterbank"))
+    files = {path.relative_to(installed.parent).as_posix() for path in installed.rglob("*") if path.is_file()}
+    with zipfile.ZipFile(next((project / "dist").glob("*.whl"))) as wheel:
+        assert files == {name for name in wheel.namelist() if name.startswith("filterbank/")}
+    assert {"filterbank/py.typed", "filterbank/metrics/haspi.json"} <= files
     for cached in (ROOT / "filterbank").rglob("*.nb[ic]"):  # Or compiling the kernels again would be most of the time.
         source = cached.parent.parent / (cached.name.partition(".")[0] + ".py")
-        shutil.copy(cached, installed / cached.relative_to(ROOT / "filterbank"))
+        (copy := installed / cached.relative_to(ROOT / "filterbank")).parent.mkdir(exist_ok=True)
+        shutil.copy(cached, copy)
         shutil.copystat(source, installed / source.relative_to(ROOT / "filterbank"))
-    assert run(home / "bin/python", "-c", "import filterbank; print(filterbank.__file__)").startswith(str(home))
+    where = "import importlib.util; print(importlib.util.find_spec('filterbank').origin)"
+    assert run(home / "bin/python", "-c", where).startswith(str(home))
     assert "Validation SNR" in run(
         home / "bin/filterbank", "fit", "--data.path", corpus, *SMALL, "--trainer.max_steps", 2
     )

@@ -132,7 +132,7 @@ class _Command(LightningCLI):
             layering.refuse_overridden(self.stored, self._as_dict(command), task, command)
 
     def _as_dict(self, command: str) -> dict[str, Any]:
-        return yaml.safe_load(self.parser.dump(self.config, skip_none=False))[command]
+        return yaml.safe_load(self.parser.dump(self.config, skip_none=False, skip_validation=True))[command]
 
     def instantiate_classes(self) -> None:
         command = str(self.subcommand)
