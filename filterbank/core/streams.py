@@ -44,3 +44,15 @@ def check_whole_hops(length: int, hop: int) -> None:
     """A recorded step has fixed shapes, so each chunk must complete as many frames as the last."""
     if length % hop:
         raise ValueError(f"chunk_length must be a whole number of hops of {hop} samples, got {length}")
+
+
+def skipped(skip: Tensor | None, length: int, stride: int, recorded: bool) -> tuple[int, Tensor]:
+    """Of a stream that keeps every ``stride``-th sample: how many of this chunk come before the first one kept.
+
+    Also returns the next state's ``skip``. While a step is ``recorded`` for export, chunks must be whole strides.
+    """
+    if recorded and skip is not None:
+        check_whole_hops(length, stride)
+        return 0, skip.clone()
+    before = 0 if skip is None else int(skip)
+    return min(before, length), torch.tensor([(before - length) % stride], dtype=torch.float32, device="cpu")

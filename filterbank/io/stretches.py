@@ -74,6 +74,7 @@ def _sketch(block: np.ndarray) -> np.ndarray:
     return (_PROBES[:, : len(values)] * values).sum(1)
 
 
+@functools.lru_cache(maxsize=1024)
 def _seek_errors(source: Source) -> tuple[int, ...]:
     """How late a seek may land. In some Opus files, libsndfile overshoots by the encoder's delay."""
     if source.kind != "ogg" or source.by_ffmpeg:

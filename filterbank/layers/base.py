@@ -15,6 +15,19 @@ from ..ops import taps
 from .file import Saveable
 
 
+def bank_key(bank: Gammatone, settings: tuple[Any, ...], also: Any = None) -> cache.Key | None:
+    """For a result that depends on the bank, these settings, and the parameters of the module ``also``."""
+    if type(bank) not in (Gammatone, Gammachirp):  # A subclass's taps may depend on anything.
+        return None
+    leaves, detached = own_parameters(bank), bank.is_detached
+    if also is not None:
+        if type(also).__name__ != "PCEN":
+            return None
+        leaves, detached = leaves + own_parameters(also), detached and also.is_detached
+    form = bank.length.size, bank.sample_rate, bank.norm, bank.carrier, bank.samples_per_period
+    return cache.key(leaves, detached, (*form, *settings))
+
+
 class BankLayer(Saveable):
     """A layer that applies a bank. Results have the promoted dtype of input and bank, computed in float32 or better."""
 
@@ -56,17 +69,7 @@ class BankLayer(Saveable):
         return cache.kept(self.bank, f"recipe for {self.engine}", key, make)
 
     def _key(self, settings: tuple[Any, ...], also: Any = None) -> cache.Key | None:
-        """For a result that depends on the bank, the engine, these settings, and the leaves of the module ``also``."""
-        bank = self.bank
-        if type(bank) not in (Gammatone, Gammachirp):  # A subclass's taps may depend on anything.
-            return None
-        leaves, detached = own_parameters(bank), bank.is_detached
-        if also is not None:
-            if type(also).__name__ != "PCEN":
-                return None
-            leaves, detached = leaves + own_parameters(also), detached and also.is_detached
-        form = bank.length.size, bank.sample_rate, bank.norm, bank.carrier, bank.samples_per_period
-        return cache.key(leaves, detached, (self.engine, *form, *settings))
+        return bank_key(self.bank, (self.engine, *settings), also)
 
     def _result_dtype(self, x: Tensor) -> torch.dtype:
         return torch.promote_types(x.dtype, self.bank.dtype)

@@ -7,15 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends import modes
+from ..backends import cache, modes
 from ..backends.precision import widest
 from ..bank import Gammatone, check_bank
 from ..core import checks, polyphase
+from ..core.sizes import fft_size
 from ..ops import taps as make
-from .base import as_rows
+from .base import as_rows, bank_key
 from .file import Saveable
 
 _IN_CACHE = 2**20  # Samples to transform at once on a CPU, where large temporaries cost more than the FFT.
+_FACTORS = [1, 3, 5, 9]
 _THIN = 1e8  # At this ratio of the frame bounds, float32 leaves about 60 dB at the worst frequency.
 
 
@@ -48,7 +50,10 @@ class InverseAnalysis(Saveable):
         super().__setstate__({"stride": 1} | state)
 
     def frame_bounds(self, analytic: bool = False) -> tuple[float, float]:
-        """The least and the greatest factor by which analysis multiplies a signal's energy, aliasing included."""
+        """The least and the greatest factor by which analysis multiplies a signal's energy, aliasing included.
+
+        Give the ``analytic`` of the ``Analysis`` that makes the bands: at a stride, real bands cover far less.
+        """
         low, high = self._coverage(analytic).aminmax()
         return float(low), float(high)
 
@@ -76,7 +81,11 @@ class InverseAnalysis(Saveable):
         working = torch.promote_types(dtype, torch.float32)
         if bands.numel() == 0:
             return bands.real.sum(-2)[..., :length].to(dtype)
-        size = bands.size(-1) // 2 * 2 + 2 if torch.compiler.is_compiling() else _fast_size(int(bands.size(-1)) + 1)
+        size = (
+            bands.size(-1) // 2 * 2 + 2
+            if torch.compiler.is_compiling()
+            else fft_size(int(bands.size(-1)) + 1, _FACTORS)
+        )
         taps = make.taps(self.bank.recipe(), working, analytic, "auto")
         transform = torch.fft.fft if analytic else torch.fft.rfft
         group = len(taps)
@@ -109,8 +118,9 @@ class InverseAnalysis(Saveable):
         if bands.numel() == 0 or length == 0:
             return bands.real.sum((-2, -1))[..., None].expand(*bands.shape[:-2], length).to(dtype)
         if bands.is_cpu and not compiling and not modes.transformed():
-            self._warn_if_thin(self._coverage(bands.is_complex()))
-        size = count // 2 * 2 + 2 if compiling else _fast_size(int(count) + 1)
+            key = bank_key(self.bank, (stride, analytic := bands.is_complex()))
+            self._warn_if_thin(cache.kept(self, "coverage", key, lambda: self._coverage(analytic)))
+        size = count // 2 * 2 + 2 if compiling else fft_size(int(count) + 1, _FACTORS)
         taps, rows = make.taps(self.bank.recipe(), wide, bands.is_complex(), "auto"), as_rows(bands, 2)
         group = len(taps) if compiling or not bands.is_cpu else max(8, _IN_CACHE // (size * (stride + len(rows))))
         top = operator = bands.new_zeros((), dtype=wide)
@@ -130,9 +140,11 @@ class InverseAnalysis(Saveable):
             recipe = self.bank.recipe()
             taps = make.taps(recipe, recipe.filters.order.dtype, analytic, "reference")
             if self.stride > 1:
-                size = 4 * _fast_size(self.bank.kernel_size // self.stride + 1)
+                size = 4 * fft_size(self.bank.kernel_size // self.stride + 1, _FACTORS)
                 return torch.linalg.eigvalsh(polyphase.frame_operator(taps, self.stride, size).cpu()).clamp(min=0)
-            return _folded(torch.fft.fft(taps, 4 * _fast_size(max(self.bank.kernel_size, 64))).abs().square().sum(0))
+            return _folded(
+                torch.fft.fft(taps, 4 * fft_size(max(self.bank.kernel_size, 64), _FACTORS)).abs().square().sum(0)
+            )
 
     def _warn_if_thin(self, coverage: Tensor) -> None:
         low, high = (float(bound) for bound in coverage.aminmax())
@@ -156,7 +168,3 @@ def _folded(spectrum: Tensor) -> Tensor:
     """The part of a full spectrum that belongs to a real signal, from 0 to Nyquist."""
     mirror = spectrum.flip(-1).roll(1, -1).conj()
     return ((spectrum + mirror) / 2)[..., : spectrum.size(-1) // 2 + 1]
-
-
-def _fast_size(least: int) -> int:
-    return min(factor << max((least - 1) // factor, 1).bit_length() for factor in (1, 3, 5, 9))

@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..backends.precision import for_products
+from ..core.sizes import fft_size
 from ..ops import ear
 from ..ops.ear.model import AUDIBLE
-from .pairs import Heard, Inaudible, fft_size_over
+from .pairs import Heard, Inaudible
 
 _MODULATIONS = (2, 6, 10, 16, 25, 40, 64, 100, 160, 256)  # Hz
 _NOMINAL_RATE = 2560  # HASPI designs its filters for this rate, though every ninth sample makes 2,667 a second.
@@ -100,7 +101,7 @@ def _loud_cepstra(estimate: Heard, target: Heard, smoothed: Any) -> Tensor:
 def _modulations(cepstra: Tensor, filters: ndarray) -> Tensor:
     """``(2, filters, 5, frames)``, through filters of one odd length, without their delay."""
     frames, half = cepstra.size(2), filters.shape[1] // 2
-    size = fft_size_over(max(frames + half, 2 * half))
+    size = fft_size(max(frames, half) + half + 1, [1, 3, 5])
     responses = torch.fft.rfft(_beside(cepstra, filters), size)[:, None]
     return torch.fft.irfft(torch.fft.rfft(cepstra, size)[:, None] * responses, size)[..., half : half + frames]
 

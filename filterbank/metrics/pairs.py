@@ -14,6 +14,7 @@ from torch.nn import functional
 from .. import losses
 from ..backends import modes
 from ..core import audiograms, checks, limits
+from ..core.sizes import fft_size
 from ..layers.cochleagram import checked_lengths
 from ..ops import ear
 
@@ -75,11 +76,6 @@ def each_pair(
     return torch.stack(scores).reshape(shape) if scores else rows[0].sum(1).reshape(shape)
 
 
-def fft_size_over(samples: int) -> int:
-    """The least size above ``samples`` that is 4, 5 or 6 times a power of two."""
-    return min(factor << (samples // factor).bit_length() for factor in (4, 5, 6))
-
-
 def _ratio(sample_rate: int) -> tuple[int, int]:
     down = round(sample_rate / 1000)
     return 24 // math.gcd(24, down), down // math.gcd(24, down)
@@ -89,7 +85,7 @@ def _aligned(estimate: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """The estimate shifted to be just late, and both cut to where the target sounds."""
     length = len(target)
     with torch.no_grad():
-        size = fft_size_over(2 * length - 1)
+        size = fft_size(2 * length, [1, 3, 5])
         own, theirs = (torch.fft.rfft(x - x.mean(), size) for x in (estimate, target))
         lag = (int(torch.fft.irfft(own * theirs.conj(), size).abs().argmax()) + size // 2) % size - size // 2
         sounding = (target.abs() > 0.001 * target.abs().max()).nonzero()

@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from ...backends import modes
+from ...core.sizes import fft_size
 from .bands import inverse_rfft
 
 CPU_TILE = 2**18  # samples of blocks, which then stay in cache
@@ -17,7 +18,7 @@ DEVICE_TILE = 2**26
 
 def equalize(x: Tensor, gains: Tensor, bands: Tensor, hop: int) -> Tensor:
     width = bands.size(1)
-    size = _block_size(width + 2 * hop - 1, [1])  # Runtimes are slow at other sizes.
+    size = fft_size(width + 2 * hop - 1, [1])  # Runtimes are slow at other sizes.
     padded = functional.pad(x, (hop, size - width + 1 - hop))
     places = torch.arange(gains.size(2), device=x.device)[:, None] * hop + torch.arange(size, device=x.device)
     blocks = padded.index_select(1, places.flatten()).unflatten(1, (-1, size))
@@ -35,7 +36,7 @@ def eager(x: Tensor, gains: Tensor, bands: Tensor, hop: int) -> Tensor:
     width, hops = bands.size(1), gains.size(2) - 1
     if not len(x) or not hops:  # Empty, but still part of the graph.
         return (x.sum(1) + gains.sum((1, 2)) + bands.sum())[:, None].expand(-1, hops * hop)
-    size = _block_size(width + 2 * hop - 1, [1, 3, 5])
+    size = fft_size(width + 2 * hop - 1, [1, 3, 5])
     responses, room = _responses(bands, size), max((CPU_TILE if x.is_cpu else DEVICE_TILE) // size, 8)
     padded, items = functional.pad(x, (hop, size - width + 1 - hop)), max(room // (hops + 1), 1)
 
@@ -56,15 +57,6 @@ def eager(x: Tensor, gains: Tensor, bands: Tensor, hop: int) -> Tensor:
             parts.append(checkpoint(tile, *own, use_reentrant=False, preserve_rng_state=False) if again else tile(*own))
         rows.append(torch.cat(parts, 1))
     return torch.cat(rows)
-
-
-def _block_size(least: int, factors: list[int]) -> int:
-    sizes: list[int] = []
-    for size in factors:
-        while size < least or size % 2 == 1:
-            size *= 2
-        sizes.append(size)
-    return min(sizes)
 
 
 def _responses(bands: Tensor, size: int) -> Tensor:

@@ -33,12 +33,8 @@ def transduce(bands: Tensor, lowpass: Lowpass, first: int, stride: int, engine: 
 def step(chunk: Tensor, state: State | None, lowpass: Lowpass, stride: int, engine: str) -> tuple[Tensor, State]:
     """The output for the next ``(..., n)`` samples of a stream."""
     joined, history = streams.joined(streams.history(state and state.history, chunk, lowpass.size), chunk)
-    if state and modes.portable():
-        streams.check_whole_hops(chunk.size(-1), stride)
-        return transduce(joined, lowpass, lowpass.size, stride, engine), State(history, state.skip.clone())
-    skip = 0 if state is None else int(state.skip)
-    out = transduce(joined, lowpass, lowpass.size + min(skip, chunk.size(-1)), stride, engine)
-    return out, State(history, torch.tensor([(skip - chunk.size(-1)) % stride], dtype=torch.float32, device="cpu"))
+    skip, after = streams.skipped(state and state.skip, chunk.size(-1), stride, modes.portable())
+    return transduce(joined, lowpass, lowpass.size + skip, stride, engine), State(history, after)
 
 
 def _rows(x: Tensor, lowpass: Lowpass, first: int, stride: int, engine: str) -> Tensor:

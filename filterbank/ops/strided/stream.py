@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from ...backends import modes
@@ -31,14 +30,9 @@ class AnalysisStream(NamedTuple):
     def step(self, chunk: Tensor, state: State | None) -> tuple[Tensor, State]:
         memory, length = self.taps.size(1) - 1, chunk.size(-1)
         joined, history = streams.joined(streams.history(state and state.history, chunk, memory), chunk)
-        if state and modes.portable():
-            streams.check_whole_hops(length, self.stride)
-            skip, after = 0, state.skip.clone()
-        else:
-            skip = 0 if state is None else int(state.skip)
-            after = torch.tensor([(skip - length) % self.stride], dtype=torch.float32, device="cpu")
+        skip, after = streams.skipped(state and state.skip, length, self.stride, modes.portable())
         rows = joined.reshape(chunk.shape[:-1].numel(), memory + length)
-        out = analyse(rows, self.taps, memory + min(skip, length), 0, self.stride, self.engine)
+        out = analyse(rows, self.taps, memory + skip, 0, self.stride, self.engine)
         return out.reshape(*chunk.shape[:-1], *out.shape[1:]), State(history, after)
 
 
