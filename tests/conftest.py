@@ -81,6 +81,10 @@ def pytest_collection_finish():
     gc.set_threshold(100_000)
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Triton reports what is never collected as a leak.
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     from helpers import write_noise

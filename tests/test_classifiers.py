@@ -204,7 +204,9 @@ def test_classification(tmp_path, layout, capsys):
         3,
     )
     best = run / "checkpoints/best.ckpt"
-    scored = fit(tmp_path, "--ckpt_path", best, command="test")
+    scored = fit(tmp_path, "--ckpt_path", best, "--trainer.enable_progress_bar", "true", command="test")
+    *_, accuracy, _, where = capsys.readouterr().out.split("\n")[:-1]  # After the bar, which would write over it.
+    assert (accuracy, where) == ("Mean accuracy: 100.0% (6 of 6; 95% interval 61% to 100%)", f"Results are in {scored}")
     assert summary(scored)["test_accuracy"] == 1
     assert len((scored / "files.csv").read_text().splitlines()) == 1 + 6
     table = csv.DictReader(
@@ -217,6 +219,16 @@ def test_classification(tmp_path, layout, capsys):
 def test_a_class_does_not_depend_on_padding():
     task, x = Classify(8000, classes=["a", "b"], n_filters=6), torch.randn(2, 3000)
     torch.testing.assert_close(task(x, torch.tensor([3000, 1111]))[1:], task(x[1:, :1111], torch.tensor([1111])))
+
+
+def test_a_classifier_takes_any_leading_axes():
+    task, x, lengths = (
+        Classify(8000, classes=["a", "b"], n_filters=6),
+        torch.randn(6, 900),
+        torch.arange(400, 1000, 100),
+    )
+    torch.testing.assert_close(task(x[0]), task(x)[0])
+    torch.testing.assert_close(task(x.view(3, 2, 900), lengths.view(3, 2)), task(x, lengths).view(3, 2, 2))
 
 
 @pytest.fixture

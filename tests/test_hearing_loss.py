@@ -160,3 +160,11 @@ def test_score_names_and_counts_what_it_can_t_score_and_scores_the_rest(tmp_path
     assert "level=" in refusal(
         capsys, "score", tmp_path / "made/silent.wav", tmp_path / "clean/silent.aiff", "--level", 65
     )
+
+
+@pytest.mark.parametrize(("subtype", "warned"), [("PCM_16", True), ("FLOAT", False)])
+def test_score_warns_of_an_estimate_that_was_clipped_as_it_was_saved(tmp_path, capsys, subtype, warned):
+    source = ROOT / "data/speech/synthetic-0.flac"
+    soundfile.write(tmp_path / "loud.wav", 8 * filterbank.io.load_audio(source)[0].numpy(), 16000, subtype)
+    assert main(["score", str(tmp_path / "loud.wav"), str(source), "--level", "85", "--metrics", "hasqi"]) == 0
+    assert ("save it as floats" in capsys.readouterr().err) == warned

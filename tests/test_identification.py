@@ -119,3 +119,16 @@ def test_the_identify_command(tmp_path, capsys):
         np.save(tmp_path / "bad.npy", bad)
         assert words in refusal(capsys, "identify", tmp_path / "bad.npy", *rest, "--overwrite")
     assert "max_latency" in refusal(capsys, "identify", tmp_path / "a.npy", *rest, "--overwrite", "--max_latency", -1)
+
+
+def test_a_poor_start_is_not_blamed_on_the_events():
+    truth = Gammatone(8000, center_freq=[440, 1250], bandwidth=[25, 60], order=[2, 3], phase=0.5, norm="energy")
+    events = Events(torch.randint(8000, (40,)), torch.arange(40) % 2, torch.ones(40))
+    audio = Synthesis(truth)(events, length=9000) + 0.005 * torch.randn(9000)
+    found, report = identify(Gammatone(8000, center_freq=[430, 2000], trainable=True), events, audio)
+    assert report.at_bounds == (1,)
+    assert "In filter 1, a value ran to its bound" in str(report)
+    assert "do not determine" not in str(report)
+    assert not any(errors.isnan().any() for errors in report.stderr.values())
+    assert found.phase.abs().max() <= torch.pi
+    assert identify(Gammatone(8000, center_freq=[430, 1200], trainable=True), events, audio)[1].at_bounds == ()

@@ -173,7 +173,7 @@ def test_advice_names_the_flag_that_the_method_heeds(tmp_path, corpus, capsys):
     assert 'steps is for method "newton" alone' in said.err
 
 
-def test_the_control_and_the_spread_are_those_of_the_held_out_files(tmp_path, corpus):
+def test_the_control_and_the_spread_are_those_of_the_held_out_files(tmp_path, corpus, capsys):
     held = shutil.copytree(corpus, tmp_path / "held")
     flags = "--data.path", corpus, "--data.val_path", held, "--data.segment_seconds", 0.1
     result = summary(fit(tmp_path, *flags, "--model.n_filters", 4, "--model.steps", 3))
@@ -183,6 +183,7 @@ def test_the_control_and_the_spread_are_those_of_the_held_out_files(tmp_path, co
     )
     scored = summary(fit(tmp_path, *flags, "--bank", tmp_path / "c.json", command="validate"))
     assert scored["val_snr_db"] == pytest.approx(result["val_snr_db_control"], abs=0.01)
+    assert "That is over 5 files, at 1,000 events a second." in capsys.readouterr().out
     changes = [
         new["snr_db"] - result["val_files_before"][name]["snr_db"] for name, new in result["val_files_after"].items()
     ]

@@ -188,9 +188,9 @@ def test_installed_outside_the_checkout(tmp_path, corpus):
 
     def run(*args):
         env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        return subprocess.run(
-            list(map(str, args)), cwd=home, env=env, check=True, capture_output=True, text=True
-        ).stdout
+        done = subprocess.run(list(map(str, args)), cwd=home, env=env, check=True, capture_output=True, text=True)
+        assert "leak" not in done.stderr  # which Triton says of whatever outlives the last collection
+        return done.stdout
 
     run(
         home / "bin/python",

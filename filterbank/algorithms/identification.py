@@ -13,6 +13,8 @@ from ..core.events import Events, check_events
 from . import latency, noise
 from .least_squares import Model, Problem, Recording, minimise, solve_linear_part
 
+_SATURATED = 7.0  # A raw parameter past this is within a thousandth of its range from a bound.
+
 
 @dataclass(frozen=True)
 class Identification:
@@ -27,6 +29,7 @@ class Identification:
         undetermined: The filters that have such a value.
         baseline: The constant under the events; 0 unless one was fitted.
         latency: ``(C,)`` whole samples from each event to its filter's first tap; zeros unless they were fitted.
+        at_bounds: The filters in which a value ran to one of its bounds, as happens from a poor start.
     """
 
     converged: bool
@@ -36,13 +39,21 @@ class Identification:
     undetermined: tuple[int, ...]
     baseline: float = 0.0
     latency: Tensor | None = None  # None only in a report that version 1 pickled.
+    at_bounds: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         text = (
             f"{'Converged' if self.converged else 'Did not converge'} in {self.steps} steps, at {self.snr_db:.2f} dB."
         )
-        which = f"filter{'s' * (len(self.undetermined) > 1)} {', '.join(map(str, self.undetermined))}"
-        return f"{text} The events do not determine {which}." if self.undetermined else text
+        if self.at_bounds:
+            text += f" In {_named(self.at_bounds)}, a value ran to its bound; try starting closer to the truth."
+        if unseen := tuple(index for index in self.undetermined if index not in self.at_bounds):
+            text += f" The events do not determine {_named(unseen)}."
+        return text
+
+
+def _named(filters: tuple[int, ...]) -> str:
+    return f"filter{'s' * (len(filters) > 1)} {', '.join(map(str, filters))}"
 
 
 @torch.no_grad()
@@ -59,6 +70,7 @@ def identify(
 
     Gain and phase are first solved linearly, from cosine and sine pairs of taps, and then Levenberg-Marquardt moves
     everything, in float64 on the CPU. Where gain and phase both train, each gain keeps the sign that it started with.
+    Each phase ends within half a turn of where it started.
 
     Args:
         bank: The starting point. Its centres should be within about a bandwidth of the truth.
@@ -73,6 +85,7 @@ def identify(
         The fitted bank, and a report that prints as a summary. The report has ``converged``, ``steps``, ``snr_db``,
         ``baseline``, and each filter's ``latency`` in samples. Its ``stderr`` maps each fitted quantity's name to
         ``(C,)`` standard errors, and ``undetermined`` lists the filters with a value that the data can't fix.
+        ``at_bounds`` lists those in which a value ran to one of its bounds, as happens from a poor start.
 
     >>> from filterbank import Synthesis
     >>> events = Events(torch.tensor([0, 300]), torch.tensor([0, 0]), torch.ones(2))
@@ -95,13 +108,19 @@ def identify(
     colour = noise.colour(model, problem, minimum.inverse.rank)
     variances = noise.variances(model, problem, minimum.inverse.matrix(), colour) + latency.doubt(rivals, model)
     units = model.units()
-    spread = torch.where(minimum.inverse.blind, math.inf, variances.sqrt())[: units.numel()].view_as(units) * units
+    blind, variances = (part[: units.numel()].view_as(units) for part in (minimum.inverse.blind, variances))
+    spread = torch.where(blind | (units == 0), math.inf, variances.sqrt() * units)
     stderr = {name: torch.full_like(spread[0], math.inf) for name in bank.trainable}
     found = copy.deepcopy(bank)
     for name, row in zip(model.names, spread, strict=True):
         stderr[name] = row
         found.leaf(name).copy_(model.row(name).to(found.dtype))
+    turns = ((found.raw_phase - bank.raw_phase) / (2 * math.pi)).round()
+    found.raw_phase.sub_(2 * math.pi * turns)
     found.follow(shrink=False)
+    stuck = torch.zeros(bank.n_filters, dtype=torch.bool)
+    for name in (name for name in model.names if bank.quantities[name].scale != "free"):
+        stuck |= (model.row(name).abs() > _SATURATED) & (model.row(name) != bank.leaf(name).cpu().double())
     energy = float((audio.cpu().double() - model.baseline.sum()).square().sum())
     return found, Identification(
         converged=minimum.converged,
@@ -111,6 +130,7 @@ def identify(
         undetermined=tuple((~spread.isfinite()).any(0).nonzero()[:, 0].tolist()),
         baseline=float(model.baseline.sum()),
         latency=model.latency.long(),
+        at_bounds=tuple(stuck.nonzero()[:, 0].tolist()),
     )
 
 

@@ -1,7 +1,5 @@
 """The ``filterbank`` command. Each subcommand imports what it needs, and only the training ones need Lightning."""
 
-import atexit
-import gc
 import os
 import sys
 import warnings
@@ -16,8 +14,6 @@ from .names import TRAINING
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. ``FILTERBANK_TRACEBACK=1`` shows where an error came from."""
     args = list(sys.argv[1:] if argv is None else argv)
-    if argv is None:  # Python's last collections would walk all of torch and Lightning, which takes over a second.
-        atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: tqdm.write(f"warning: {message}", file=sys.stderr)
         try:

@@ -118,6 +118,7 @@ class _Command(LightningCLI):
 
         def parse(**more: Any) -> type[BankTask]:
             under = [f"--config={json.dumps(layer)}" for layer in (_CLASSES, (base or {}) | more) if layer]
+            under += ["--verbose=false"] * (command in ("validate", "test"))  # Lightning's table of raw metrics
             self.config = parser.parse_args([command, *under, *rest])
             return pkgutil.resolve_name(self.config[command].model.class_path)
 
@@ -168,7 +169,8 @@ class _Command(LightningCLI):
         options = built.trainer
         if options.accelerator == "auto" and str(options.devices) == "1" and self.model.prefers_cpu(data):
             options.accelerator = "cpu"
-        extras = [self.run if command == "fit" else Results()]
+        self.results = Results()
+        extras = [self.run if command == "fit" else self.results]
         self.trainer = make_trainer({**options}, self.model, extras, _ProgressBar())
         if self.trainer.is_global_zero:
             ranks = f", in {self.trainer.world_size} processes" * (self.trainer.world_size > 1)
@@ -203,6 +205,12 @@ class _Command(LightningCLI):
     def predict(self, **kwargs: Any) -> None:
         kwargs["return_predictions"] = False  # They are written as they come.
         self.trainer.predict(**kwargs)
+
+    def after_test(self) -> None:
+        for line in self.results.closing_words:
+            print(line)
+
+    after_validate = after_predict = after_test
 
 
 def _adam(task: type[BankTask]) -> dict[str, Any]:

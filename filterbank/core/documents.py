@@ -19,7 +19,10 @@ def write(path: PathLike, fields: dict[str, Any]) -> None:
 
 def read(path: PathLike) -> Any:
     if zipfile.is_zipfile(existing_file(path)):
-        raise ValueError(f"{path} is a checkpoint or another archive; give a JSON file, such as a run's bank.json")
+        raise ValueError(
+            f"{path} is a checkpoint or another archive; give a JSON file, such as a run's bank.json "
+            "(in Python, a checkpoint opens with its task's load_from_checkpoint)"
+        )
     text = read_text(path, limits.BANK_FILE_BYTES)
     try:
         return json.loads(text, object_pairs_hook=_unique)

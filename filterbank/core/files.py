@@ -117,7 +117,9 @@ def existing_file(path: PathLike) -> Path:
 
 def refuse_overwrite(path: PathLike, overwrite: bool) -> None:
     if not overwrite and Path(path).exists():
-        raise FileExistsError(f"{path} already exists; choose another --out, or pass --overwrite")
+        raise FileExistsError(
+            f"{path} already exists; choose another name, or pass --overwrite (in Python, overwrite=True)"
+        )
 
 
 def check_version(path: PathLike, version: Any, newest: int) -> None:

@@ -16,6 +16,7 @@ from ..bank import Gammatone
 from ..core import checks
 from ..core.private_torch import SeesStateDicts
 from ..layers import file
+from ..layers.base import as_rows
 from ..layers.cochleagram import Cochleagram
 from .data import Batch, Item
 from .metrics import Metric
@@ -63,8 +64,19 @@ class Classify(BankTask, SeesStateDicts):
         self.spectrum = nn.Linear(self.bank.n_filters, width, bias=False)
 
     def forward(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """``(B, classes)`` logits."""
-        x = self.front_end(audio, lengths)
+        """``(..., T)`` audio at the bank's sample rate to ``(..., classes)`` logits, in the order of ``classes``.
+
+        If the items are padded, give their ``lengths`` as ``(...)`` integers.
+        """
+        frames = self.front_end(audio, lengths)
+        if frames.dim() == 3:
+            return self._network(frames, lengths)
+        logits = self._network(
+            as_rows(frames, 2), None if lengths is None else lengths.expand(audio.shape[:-1]).flatten()
+        )
+        return logits.reshape(list(audio.shape[:-1]) + list(logits.shape[1:]))
+
+    def _network(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         real = torch.ones_like(x[:, :1], dtype=torch.bool)
         if lengths is not None:
             real = (torch.arange(x.size(2), device=x.device) * self.front_end.hop_length < lengths[:, None])[:, None]

@@ -20,7 +20,7 @@ from ..drawing.axes import erb_axis, new_figure
 from ..ops import pursuit, scatter
 
 _RATES = (0.125, 0.25, 0.5, 1.0, 2.0)  # of the task's own event rate
-_COLOURS = {"before": "0.55", "control": "C1", "after": "C0"}
+_COLOURS = {"before": "0.55", "control": "C1", "kept": "C0"}
 
 
 def remarks(task: Any, summary: dict[str, Any], chosen: object) -> list[str]:
@@ -43,9 +43,9 @@ def remarks(task: Any, summary: dict[str, Any], chosen: object) -> list[str]:
 
 @torch.no_grad()
 def section(banks: dict[str, Gammatone], audio: Tensor, events_per_second: float) -> str:
-    """SNR against event rate for each bank, and the use of each filter of "after", on ``(B, T)`` held-out audio."""
+    """SNR against event rate for each bank, and the use of each filter of "kept", on ``(B, T)`` held-out audio."""
     figure, (left, right) = new_figure(2)
-    rate = banks["after"].sample_rate
+    rate = banks["kept"].sample_rate
     counts = [math.ceil(share * events_per_second * audio.size(1) / rate) for share in _RATES]
     for name, bank in banks.items():
         atoms = learning.atoms(bank)
@@ -56,14 +56,17 @@ def section(banks: dict[str, Gammatone], audio: Tensor, events_per_second: float
         ]
         snr = [float(20 * (audio.norm(dim=1) / e.norm(dim=1).clamp(min=1e-30)).log10().mean()) for e in errors]
         left.plot(events_per_second * np.array(_RATES), snr, ".-", color=_COLOURS[name], label=name)
-        if name == "after":
+        if name == "kept":
             own = Events(*(part[:, : counts[_RATES.index(1.0)]] for part in events))
             _use(right, bank, own.channel[own.amplitude != 0])
     left.set(xscale="log", xlabel="Events per second", ylabel="SNR (dB)", xticks=events_per_second * np.array(_RATES))
     left.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     left.minorticks_off()
     left.legend(frameon=False)
-    note = f"From {audio.numel() / rate:.3g} s of the validation audio. Use is counted at the training rate."
+    note = (
+        f"From {audio.numel() / rate:.3g} s of the validation audio. "
+        f"The bars are for the kept bank, at {events_per_second:,g} events a second."
+    )
     return page.image(figure, "SNR against event rate, and each filter's share of the events") + page.paragraph(note)
 
 

@@ -81,5 +81,8 @@ def table(bank: Gammatone, used: Use) -> str:
     )
     note = "Busiest first. An atom is one filter's impulse response, and it lasts as long as 90% of its energy."
     if any(mask.any() for mask in bounded.values()):
-        note += " A value marked * sits at a bound of the fit, so the sound might have taken it further."
+        note += (
+            " A value marked * is within 1% of a bound of the fit. The bank is fine to use, but do not read such a "
+            "value as a measurement of the sound."
+        )
     return page.paragraph(note) + page.table(header, rows)

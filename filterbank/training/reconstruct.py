@@ -155,6 +155,12 @@ class FitBank(BankTask):
     def samples_used(self) -> int | None:
         return self._method.samples_used
 
+    @property
+    def scored_under(self) -> str:
+        data = getattr(self.trainer, "datamodule", None)
+        where = " where none are given" * (isinstance(data, BankData) and data.has_events())
+        return f", at {self.events_per_second:,g} events a second{where}"
+
     def training_loss(self, batch: Batch) -> Tensor:
         return self._method.loss(self, batch)
 
@@ -214,7 +220,7 @@ class FitBank(BankTask):
         if not (pieces := control.middles(best, held_out[:4], 2 * PIECE)):
             return {}
         rivals = {"control": chosen.bank} if (chosen := self._contest and self._contest.control) else {}
-        banks = {"before": Gammatone.from_arguments(self.start), **rivals, "after": best}
+        banks = {"before": Gammatone.from_arguments(self.start), **rivals, "kept": best}
         return {"Coding": coding_report.section(banks, pad_sequence(pieces, batch_first=True), self.events_per_second)}
 
     def predict_step(self, batch: Batch, index: int = 0) -> Tensor:

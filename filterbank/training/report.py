@@ -73,8 +73,9 @@ def _example(before: Gammatone, bank: Gammatone, example: Example) -> str:
 def _scores(summary: dict[str, Any], shown: dict[str, Metric]) -> tuple[str, str]:
     """Two tables: the means, with the spread of the change, and each file."""
     whens = ["before", *["control", "trained"] * ("val_files_control" in summary), "after"]
-    titles = [when.title() for when in whens[:-1]] + ["Kept" if len(whens) > 2 else "After"]
-    header = ["Validation", *titles, "Least change", "Greatest change", "Its s.d. over files"]
+    titles = {when: when for when in whens} | {"after": "kept" if len(whens) > 2 else "after"}
+    changes = ["Smallest change in a file", "Largest change in a file", "S.d. of the files' changes"]
+    header = ["Validation", *(title.title() for title in titles.values()), *changes]
     means = (
         [
             metric.heading,
@@ -88,7 +89,9 @@ def _scores(summary: dict[str, Any], shown: dict[str, Metric]) -> tuple[str, str
         [name, *(summary[f"val_files_{when}"].get(name, {}).get(key) for key, when in columns)]
         for name in summary["val_files_after"]
     )
-    return page.table(header, means), page.table(["File", *(f"{shown[k].heading} {w}" for k, w in columns)], files)
+    return page.table(header, means), page.table(
+        ["File", *(f"{shown[k].heading} {titles[w]}" for k, w in columns)], files
+    )
 
 
 def _moves(before: Gammatone, after: Gammatone) -> str:

@@ -19,6 +19,7 @@ class Results(Callback):
 
     def __init__(self) -> None:
         self.folder = Path()
+        self.closing_words: list[str] = []  # Printed once the progress bar has closed, which would write over them.
         self.rows: dict[str, dict[str, object]] = {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
@@ -30,7 +31,10 @@ class Results(Callback):
                 write_text(self.folder / "summary.json", json.dumps(summary, indent=2) + "\n")
             for name, value in pl_module.metrics.items():
                 if (key := name.partition("_")[2]) != "loss" and not (metric := pl_module.metric(key)).of_data:
-                    print(f"{metric.heading}: {verdict.shown(value, pl_module.per_file, key, metric)}")
+                    shown = verdict.shown(value, pl_module.per_file, key, metric)
+                    self.closing_words.append(f"Mean {metric.label}: {shown}")
+            count = len(pl_module.per_file)
+            self.closing_words.append(f"That is over {count} file{'s' * (count != 1)}{pl_module.scored_under}.")
         self._close(trainer)
 
     on_test_end = on_validation_end
@@ -59,7 +63,7 @@ class Results(Callback):
     def _close(self, trainer: Trainer) -> None:
         skipped = skipped_files(trainer)
         if trainer.is_global_zero:
-            print(f"\n{skipped_line(skipped)}Results are in {self.folder}")
+            self.closing_words.append(f"{skipped_line(skipped)}Results are in {self.folder}")
 
 
 def _write_by_file(path: Path, rows: Mapping[str, Mapping[str, object]]) -> None:

@@ -170,6 +170,11 @@ class BankTask(Scored):
         return None
 
     @property
+    def scored_under(self) -> str:
+        """A clause for the settings that a score depends on, and that a bank file does not hold."""
+        return ""
+
+    @property
     def needs_checkpoint(self) -> bool:
         """Has the task trained weights that a bank file does not hold?"""
         return any(p.requires_grad for p in self._other_parameters())

@@ -43,6 +43,11 @@ def pairs(estimates: str, targets: str) -> dict[str, tuple[str | None, str | Non
     return dict(sorted((matched | {name: (None, file) for name, file in theirs.items()}).items()))
 
 
+def _clipped(audio: torch.Tensor) -> float:
+    """The share of samples that repeat the one before at full scale."""
+    return float(((audio[:, 1:].abs() - 1).abs() < 1e-3).logical_and(audio.diff() == 0).float().mean())
+
+
 @torch.no_grad()
 def _scores(estimate: str | None, target: str | None, ears: Ears, level: float, names: Sequence[str]) -> Row:
     if estimate is None or target is None:
@@ -51,6 +56,12 @@ def _scores(estimate: str | None, target: str | None, ears: Ears, level: float, 
     heard = load_audio(estimate, rate, mono=False)[0]
     if max(len(clean), len(heard)) > 2:
         return {"problem": f"{target if len(clean) > 2 else estimate} has more than two channels"}
+    if (share := _clipped(heard)) > 1e-3:
+        warnings.warn(
+            f"{estimate} is at full scale in {share:.1%} of its samples; if it was clipped when it was saved, "
+            "which lowers its scores, save it as floats",
+            stacklevel=2,
+        )
     length, longest = sorted((clean.size(1), heard.size(1)))
     if longest > 1.1 * length + 0.1 * rate:
         warnings.warn(
