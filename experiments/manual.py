@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 def follow(page: Path, folder: Path, commands: bool = True) -> int:
     """Run the page's Python and its ``filterbank`` commands in order, in ``folder``. Returns how many blocks that was.
 
-    A table on the page is saved as ``audiogram.csv``.
+    A table on the page is saved as ``audiogram.csv``. Code that is fenced as "py" downloads a model, and is left out.
     """
     (folder / "data").symlink_to(ROOT / "data")
     blocks, names = (

@@ -67,7 +67,7 @@ def test_a_far_and_narrow_filter_is_found_and_the_kernel_follows(tmp_path, ringi
 @pytest.mark.parametrize("trainable", [["order"], ["bandwidth", "phase"], ["center_freq"]])
 def test_frozen_quantities_and_a_given_kernel_stay(tmp_path, ringing, trainable):
     flags = "--model.trainable", json.dumps(trainable), "--model.kernel_size", 400, "--model.steps", 12
-    run = fit(tmp_path, "--data.path", ringing, *SMALL, *flags)
+    run = fit(tmp_path, "--data.path", ringing / "0.wav", "--data.val_path", ringing / "1.wav", *SMALL, *flags)
     end, start = FitBank.load_from_checkpoint(run / "checkpoints/last.ckpt").bank, Gammatone(8000, 4, f_min=400)
     assert [name for name in start.quantities if not torch.equal(end.leaf(name), start.leaf(name))] == trainable
     assert end.kernel_size == 400

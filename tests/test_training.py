@@ -55,14 +55,14 @@ def test_a_run_leaves_its_results_and_says_so(tmp_path, capsys):
     assert summary(scored)["val_snr_db"] == pytest.approx(result["val_snr_db_after"], abs=1e-3)
 
 
-@pytest.mark.parametrize(("name", "flags"), [("recovery", []), ("original", ["--trainer.max_epochs", 16])])
+@pytest.mark.parametrize(("name", "epochs"), [("recovery", 10), ("original", 16)])
 @pytest.mark.slow
-def test_the_configs_recover_hidden_gains_and_orders(tmp_path, name, flags):
+def test_the_configs_recover_hidden_gains_and_orders(tmp_path, name, epochs):
+    """One epoch by the config's own engine, and the rest by the quickest, which test_parity.py shows to be equal."""
     config = ROOT / "experiments" / f"{name}.yaml"
-    bank, hidden = (
-        Gammatone.load(fit(tmp_path, "--config", config, *flags) / "bank.json"),
-        yaml.safe_load(config.read_text())["data"]["init_args"]["hidden"],
-    )
+    last = fit(tmp_path, "--config", config, "--trainer.max_epochs", 1) / "checkpoints/last.ckpt"
+    run = fit(tmp_path, "--ckpt_path", last, "--trainer.max_epochs", epochs, "--model.engine", "auto")
+    bank, hidden = Gammatone.load(run / "bank.json"), yaml.safe_load(config.read_text())["data"]["init_args"]["hidden"]
     assert bank.gain.tolist() == pytest.approx(hidden["gain"], rel=0.01)
     assert bank.order.tolist() == pytest.approx(hidden["order"], abs=0.05)
 

@@ -34,7 +34,8 @@ class Gammatone(Persistent):
         f_max: Highest centre, in Hz. ``None`` is 0.95 of Nyquist.
         center_freq: Centres in Hz, between 0 and Nyquist, in place of the three arguments above.
         order: Any real number between 0.5 and 16. Like the next three, a number or one value per filter.
-        bandwidth: In Hz, between 0.1 and the sample rate. ``None`` makes each filter one ERB wide.
+        bandwidth: The envelope's rate of decay in Hz, between 0.1 and the sample rate. ``None`` makes each filter as
+            wide as the ear's, one ERB.
         gain: Signed and linear.
         phase: In radians.
         carrier: ``False`` drops the cosine, leaving gamma envelopes.
@@ -42,7 +43,9 @@ class Gammatone(Persistent):
             ``"analytic"`` makes a sine of amplitude ``A`` at a centre read ``A^2`` in a cochleagram, and ``"none"`` is
             ``Z = 1``.
         kernel_size: Taps per filter. ``None`` is twice the length at which no filter loses 1e-6 of its energy.
-        samples_per_period: Gives each filter its own clock, ``t = (n + 1) / (samples_per_period * center_freq)``.
+        samples_per_period: Draw every filter with this many taps to a period of its centre, whatever the sample rate:
+            ``t = (n + 1) / (samples_per_period * center_freq)``. Filters then do not peak at their centres when they
+            are applied to audio, so leave it out unless your model is defined that way.
         trainable: Names of the quantities that get gradients. ``True`` is all five and ``False`` is none.
 
     >>> bank = Gammatone(16000, 3, f_min=100, f_max=4000, order=3.5, kernel_size=1024)

@@ -44,8 +44,8 @@ class Cochleagram(FrameLayer, StreamLayer):
         engine: ``"auto"``; ``"fast"``, which gives up some accuracy in quiet frames for speed; one of the methods
             ``"recursive"``, ``"fft"`` and ``"triton"``; or the references ``"grouped"`` and ``"masked"``.
         center: Make ``T // hop + 1`` frames, with frame ``m`` centred on sample ``m hop``.
-        align: Advance each band by its filter's delay, so that a click is upright. The advances are set now, from the
-            bank as it is, and are saved with the layer.
+        align: Move each band earlier by its filter's delay, so that a click comes at the same time in all of them.
+            Those shifts are set now, from the bank as it is. They are saved with the layer, and do not follow training.
 
     >>> Cochleagram(Gammatone(16000, 40))(torch.randn(2, 16000)).shape
     torch.Size([2, 40, 100])

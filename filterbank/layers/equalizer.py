@@ -72,7 +72,8 @@ class Equalizer(GainLayer):
     Args:
         bank: The filters. Layers may share one.
         hop_length: Samples between frames.
-        delay: In samples. A longer one parts the low bands better.
+        delay: In samples. The bands are filters of twice this length, so a longer delay separates low bands more
+            sharply.
 
     >>> x = torch.randn(320)
     >>> out = Equalizer(Gammatone(16000, 32), hop_length=32, delay=96)(x, torch.ones(32, 10))
@@ -94,8 +95,8 @@ class Equalizer(GainLayer):
         """Take the next ``(..., n)`` samples, and the gains of the frames that end within them.
 
         Those are the frames that a causal cochleagram's ``step`` gives for the same chunk. A sample comes out once its
-        hop's frame is in, so chunks of whole hops come out whole. A hop that has begun may have its frame early.
-        Returns that audio, and the next state.
+        hop's frame is in, so chunks of whole hops come out whole. You may also pass the frame of a hop that is not
+        yet complete. Returns that audio, and the next state.
         """
         checks.signal("chunk", chunk)
         checks.signal("gains", gains, self.bank.n_filters)

@@ -39,7 +39,8 @@ class HearingLoss(GainLayer):
         audiogram: In dB HL, as for :func:`filterbank.metrics.haspi`. Values are held between 0 and 100.
         level: The dB SPL of a signal whose RMS is 1.
         hop_length: Samples between changes of gain. About 2 ms suits speech.
-        delay: In samples. A longer one parts the low bands better.
+        delay: In samples. The bands are filters of twice this length, so a longer delay separates low bands more
+            sharply.
 
     >>> x = torch.randn(320)
     >>> out = HearingLoss(Gammatone(16000, 32), None, level=65, hop_length=32, delay=96)(x)

@@ -7,7 +7,7 @@ class Metric(NamedTuple):
     """How one of the keys that a task's ``describe`` returns is shown.
 
     Attributes:
-        label: Its name in the closing words and the report.
+        label: Its name in the printed summary and the report.
         unit: Follows the value. With ``"%"``, a value from 0 to 1 is shown as a percentage.
         of_data: It describes the data, and training does not move it, so it is not compared before and after.
 

@@ -55,7 +55,7 @@ class BankTask(Scored):
         carrier: False leaves gamma envelopes without the cosine.
         norm: "peak", "energy", "analytic" or "none".
         kernel_size: Taps per filter; unless given, it follows the filters as they train.
-        samples_per_period: Gives each filter its own clock.
+        samples_per_period: Draws every filter with this many taps to a period of its centre, as Gammatone does.
         trainable: true, false, or a list of center_freq, bandwidth, order, gain, phase and chirp.
         engine: How the filters are run.
         learning_rates: Rates for single quantities, in place of the optimiser's, such as {"center_freq": 0.005}.
