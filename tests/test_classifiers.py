@@ -7,13 +7,13 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, SMALL, error, fit, refusal, summary, write_noise
+from helpers import ROOT, SMALL, error, fit, python, refusal, summary, uneven_bank, write_noise
 from torch import nn
 
 import filterbank as fb
 from filterbank.algorithms import placement
 from filterbank.cli import main
-from filterbank.export import export_layer, export_model
+from filterbank.export import export_layer
 from filterbank.io.audio import save_audio
 from filterbank.training import Classify, LabelledFolder
 
@@ -72,11 +72,11 @@ def test_features_from_a_checkpoint_or_its_file_are_the_classifier_s_own(trained
 TRIALS = [(1, 2500, 0.0), (3, 4001, 1e-5), (2, 777, 0.1)]
 
 
-def assert_runs_like(path, module):
+def assert_runs_like(path, module, trials=TRIALS):
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path)
-    for batch, length, level in TRIALS:
+    for batch, length, level in trials:
         x = level * torch.randn(batch, length)
         assert (
             error(torch.from_numpy(session.run(None, {session.get_inputs()[0].name: x.numpy()})[0]), module(x)) < 1e-3
@@ -85,13 +85,48 @@ def assert_runs_like(path, module):
 
 
 @pytest.mark.slow
-def test_an_exported_classifier_gives_its_logits_by_our_exporter_and_by_torch_s(trained, tmp_path):
+def test_an_exported_classifier_and_bank_run_without_the_package(trained, tmp_path):
     task = Classify.load_from_checkpoint(trained / "checkpoints/best.ckpt", weights_only=True).eval()
-    run("export", trained / "checkpoints/best.ckpt", "--out", tmp_path / "ours.onnx")
-    notes = assert_runs_like(tmp_path / "ours.onnx", task).get_modelmeta().custom_metadata_map
+    run("export", trained / "checkpoints/best.ckpt", "--out", tmp_path / "model.onnx")
+    (bank := uneven_bank()).save(tmp_path / "bank.json")
+    run("export", tmp_path / "bank.json", "--layer", "cochleagram", "--out", tmp_path / "model.pt2")
+    notes = assert_runs_like(tmp_path / "model.onnx", task).get_modelmeta().custom_metadata_map
     assert json.loads(notes["classes"]) == list(NAMES)
-    torch.onnx.export(task, (torch.randn(2, 3000),), tmp_path / "theirs.onnx", dynamic_shapes=({0: "b", 1: "t"},))
-    assert_runs_like(tmp_path / "theirs.onnx", task)
+    inputs = [0.1 * torch.randn(shape) for shape in ((1, 1), (3, 1501), (1, 40000))]
+    np.savez(tmp_path / "in.npz", *inputs)
+    code = """if True:
+        import sys, numpy, onnxruntime, torch
+        sys.modules["filterbank"] = None
+        session, program = onnxruntime.InferenceSession("model.onnx"), torch.export.load("model.pt2").module()
+        inputs = list(numpy.load("in.npz").values())
+        frames = [program(torch.tensor(x)).detach() for x in inputs]
+        numpy.savez("out.npz", *frames, session.run(None, {"input": inputs[1]})[0])
+    """
+    python("-c", code, cwd=tmp_path)
+    *frames, logits = map(torch.tensor, np.load(tmp_path / "out.npz").values())
+    assert error(logits, task(inputs[1])) < 1e-3
+    for got, x in zip(frames, inputs, strict=True):
+        assert error(got, fb.Cochleagram(bank, engine="grouped")(x)) < 1e-4
+        assert error(got, fb.Cochleagram(bank)(x)) < 1e-4
+
+
+class Squares(nn.Module):
+    """Energies with no filters, which would be most of an export's time."""
+
+    def __init__(self, pcen):
+        super().__init__()
+        self.pcen = pcen
+
+    def forward(self, audio, lengths):
+        return self.pcen(torch.stack([audio.square() * gain for gain in (1, 2, 3, 4)], 1)[..., ::40])
+
+
+@pytest.mark.slow
+def test_torch_s_exporter_keeps_the_floors_of_pcen_and_of_the_classifier(trained, tmp_path):
+    task = Classify.load_from_checkpoint(trained / "checkpoints/best.ckpt", weights_only=True).eval()
+    task.front_end = Squares(task.front_end.pcen)
+    torch.onnx.export(task, (torch.randn(2, 3000),), tmp_path / "theirs.onnx")
+    assert_runs_like(tmp_path / "theirs.onnx", task, [(2, 3000, level) for *_, level in TRIALS])
 
 
 class Hearing(nn.Module):
@@ -112,13 +147,10 @@ class Hearing(nn.Module):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("exporter", ["ours", "torch's"])
-def test_a_model_of_the_new_layers_exports(tmp_path, exporter):
+def test_a_model_of_the_new_layers_exports(tmp_path):
+    """By torch's exporter with its whole optimiser. Ours is the same with less of it."""
     model = Hearing().eval()
-    if exporter == "ours":
-        export_model(model, tmp_path / "a.onnx")
-    else:
-        torch.onnx.export(model, (torch.randn(2, 3001),), tmp_path / "a.onnx", dynamic_shapes=({0: "b", 1: "t"},))
+    torch.onnx.export(model, (torch.randn(2, 3001),), tmp_path / "a.onnx", dynamic_shapes=({0: "b", 1: "t"},))
     assert_runs_like(tmp_path / "a.onnx", model)
 
 

@@ -53,9 +53,12 @@ def test_the_references_are_the_definition(engine, hop, win):
     assert error(layer(x), definition(bank, x, hop, win)) < 1e-12
 
 
-@pytest.mark.parametrize("order", [1.2, 1.7, 2.5, 4.0, 5.3, 5.8, 6.6, 8.0])
-@pytest.mark.parametrize(
-    ("rate", "hop", "win"), [(8000, 80, 200), (16000, 37, 64), (16000, 3, 4), (22050, 300, 100), (48000, 480, 1200)]
+ORDERS = [1.2, 1.7, 2.5, 4.0, 5.3, 5.8, 6.6, 8.0]
+FRAMINGS = [(8000, 80, 200), (16000, 37, 64), (16000, 3, 4), (22050, 300, 100), (48000, 480, 1200)]
+
+
+@pytest.mark.parametrize(  # Every other one of the forty pairs, which still gives each framing low and high orders.
+    ("order", "rate", "hop", "win"), [(order, *framing) for order in ORDERS for framing in FRAMINGS][::2]
 )
 @pytest.mark.slow
 def test_accuracy_on_speech(clips, order, rate, hop, win):

@@ -4,11 +4,10 @@ import copy
 import re
 import sys
 
-import numpy as np
 import processes
 import pytest
 import torch
-from helpers import error, needs_torchscript, packed, python, results, uneven_bank, uneven_chirps
+from helpers import error, needs_torchscript, packed, results, uneven_bank, uneven_chirps
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -26,7 +25,6 @@ from filterbank import (
     Synthesis,
     detached,
 )
-from filterbank.cli import main
 from filterbank.export import export_layer
 from filterbank.ops import convolve, energy, haircell, pcen, scatter, taps
 
@@ -43,14 +41,14 @@ def signal_for(name, batch, length):
     return torch.randn(batch, *[5] * (name == "Synthesis"), length)
 
 
-def converted(layer, mode, example):
+def converted(layer, mode, example, dynamic=True):
     if mode == "script":
         return torch.jit.script(layer)
     if mode == "trace":
         return torch.jit.trace(layer, example, check_trace=False)
     if mode == "compile":
         torch.compiler.reset()
-        return torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+        return torch.compile(layer, fullgraph=True, dynamic=dynamic, backend="aot_eager")
     if mode == "export":
         free = torch.export.Dim.DYNAMIC
         return torch.export.export(layer, (example,), dynamic_shapes=({0: free, example.dim() - 1: free},)).module()
@@ -294,7 +292,7 @@ def test_a_siamese_pair(mode, own):
             return self.live(x[0]) * self.still(x[1])
 
     x, parameters = torch.randn(2, 400), list(live.parameters())
-    pair = converted(Pair(), mode, x)
+    pair = converted(Pair(), mode, x, dynamic=False)
     for _ in range(3):
         twin = copy.deepcopy(live)
         want = results(lambda x, twin=twin: live(x[0]) * twin(x[1]), x, parameters)
@@ -372,29 +370,6 @@ def test_penalties_func_transforms_and_checkpointing(name):
     for reentrant in (False, True):
         got = gradients(lambda x, r=reentrant: checkpoint(layer, x, use_reentrant=r), x, list(layer.parameters()))
         assert all(torch.equal(a, b) for a, b in zip(got[0] + got[1], want[0] + want[1], strict=True))
-
-
-@pytest.mark.slow
-def test_exported_files_run_without_the_package(tmp_path):
-    bank = uneven_bank()
-    bank.save(tmp_path / "bank.json")
-    for name in ("model.onnx", "model.pt2"):
-        assert (
-            main(["export", str(tmp_path / "bank.json"), "--layer", "cochleagram", "--out", str(tmp_path / name)]) == 0
-        )
-    inputs = [0.1 * torch.randn(shape) for shape in ((1, 1), (3, 1501), (1, 40000))]
-    np.savez(tmp_path / "in.npz", *inputs)
-    code = """if True:
-        import sys, numpy, onnxruntime, torch
-        sys.modules["filterbank"] = None
-        session, program = onnxruntime.InferenceSession("model.onnx"), torch.export.load("model.pt2").module()
-        runs = (lambda x: session.run(None, {"input": x})[0], lambda x: program(torch.tensor(x)).detach())
-        numpy.savez("out.npz", *(run(x) for run in runs for x in numpy.load("in.npz").values()))
-    """
-    python("-c", code, cwd=tmp_path)
-    for got, x in zip(np.load(tmp_path / "out.npz").values(), 2 * inputs, strict=True):
-        assert error(torch.tensor(got), Cochleagram(bank, engine="grouped")(x)) < 1e-4
-        assert error(torch.tensor(got), Cochleagram(bank)(x)) < 1e-4
 
 
 @pytest.mark.parametrize("kind", [Analysis, Synthesis])

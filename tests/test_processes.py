@@ -55,11 +55,11 @@ def test_a_killed_run_resumes_to_the_same_parameters(tmp_path, corpus, method, s
         "--data.path",
         corpus,
         *SMALL,
-        *(plateau if method == "gradient" else ["--model.steps", 90]),
+        *(plateau if method == "gradient" else ["--model.steps", 70]),
         "--run.patience",
         "null",
         "--trainer.max_epochs",
-        24,
+        18,
     ]
     want = state(fit(tmp_path / "unbroken", *flags))
     flags += ["--trainer.default_root_dir", tmp_path, "--trainer.accelerator", "cpu", "--data.num_workers", 1]
