@@ -32,7 +32,7 @@ def _rise(call: Callable[[], object]) -> float:
 def analysis() -> list[float]:
     """The rise beyond the output and its gradient, and the output's size."""
     layer, x = Analysis(measure.spread_bank(kernel_size=1024)), torch.randn(8, 16000, requires_grad=True)
-    layer(x[:1, :2000]).sum().backward()
+    layer(x[:1, :2000]).backward(torch.ones(1, 64, 2000))  # The first backward with a gradient imports SymPy.
     grad = torch.randn(8, 64, 16000)
     return [_rise(lambda: layer(x).backward(grad)) - grad.nbytes / 1e6, grad.nbytes / 1e6]
 
