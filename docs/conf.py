@@ -13,7 +13,7 @@ nitpicky, nitpick_ignore = True, [("py:class", "torch.Tensor")]
 myst_heading_anchors = 3
 nb_execution_mode, nb_execution_cache_path = "cache", "build/notebooks"
 nb_execution_timeout, nb_execution_raise_on_error, nb_output_stderr = 600, True, "remove"
-nb_mime_priority_overrides = [("html", "application/vnd.jupyter.widget-view+json", None)]  # A slider needs a kernel.
+nb_merge_streams = True
 
 autodoc_typehints, autodoc_member_order, autodoc_preserve_defaults = "none", "bysource", True
 napoleon_use_ivar, add_module_names = True, True
