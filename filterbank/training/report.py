@@ -74,7 +74,7 @@ def _scores(summary: dict[str, Any], shown: dict[str, Metric]) -> tuple[str, str
     """Two tables: the means, with the spread of the change, and each file."""
     whens = ["before", *["control", "trained"] * ("val_files_control" in summary), "after"]
     titles = {when: when for when in whens} | {"after": "kept" if len(whens) > 2 else "after"}
-    changes = ["Smallest change in a file", "Largest change in a file", "S.d. of the files' changes"]
+    changes = ["Smallest change", "Largest change", "S.d. of changes"]
     header = ["Validation", *(title.title() for title in titles.values()), *changes]
     means = (
         [
@@ -119,6 +119,7 @@ def run_html(
             f"The trained bank is from the last of {step} steps. The table is from the trial fits. The curves, and the "
             "pictures further down, are from the final fit, on files that it was trained on."
         )
+    course += " The changes are those of single files, from the starting bank to the one that was kept."
     learned, filters = portrait or ([], views.table(after))
     sections = {
         "Verdict": "".join(map(page.paragraph, [" ".join(verdict), *remarks])),
