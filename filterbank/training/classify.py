@@ -16,7 +16,7 @@ from ..bank import Gammatone
 from ..core import checks
 from ..core.private_torch import SeesStateDicts
 from ..layers import file
-from ..layers.base import as_rows
+from ..layers.base import as_rows, from_rows
 from ..layers.cochleagram import Cochleagram
 from .data import Batch, Item
 from .metrics import Metric
@@ -68,13 +68,8 @@ class Classify(BankTask, SeesStateDicts):
 
         If the items are padded, give their ``lengths`` as ``(...)`` integers.
         """
-        frames = self.front_end(audio, lengths)
-        if frames.dim() == 3:
-            return self._network(frames, lengths)
-        logits = self._network(
-            as_rows(frames, 2), None if lengths is None else lengths.expand(audio.shape[:-1]).flatten()
-        )
-        return logits.reshape(list(audio.shape[:-1]) + list(logits.shape[1:]))
+        frames = as_rows(self.front_end(audio, lengths), 2)
+        return from_rows(self._network(frames, None if lengths is None else lengths.flatten()), audio, 1)
 
     def _network(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         real = torch.ones_like(x[:, :1], dtype=torch.bool)
