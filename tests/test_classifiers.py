@@ -100,12 +100,12 @@ def test_an_exported_classifier_and_bank_run_without_the_package(trained, tmp_pa
         session, program = onnxruntime.InferenceSession("model.onnx"), torch.export.load("model.pt2").module()
         inputs = list(numpy.load("in.npz").values())
         frames = [program(torch.tensor(x)).detach() for x in inputs]
-        numpy.savez("out.npz", *frames, session.run(None, {"input": inputs[1]})[0])
+        numpy.savez("out.npz", *frames, *(session.run(None, {"input": x})[0] for x in inputs))
     """
     python("-c", code, cwd=tmp_path)
-    *frames, logits = map(torch.tensor, np.load(tmp_path / "out.npz").values())
-    assert error(logits, task(inputs[1])) < 1e-3
-    for got, x in zip(frames, inputs, strict=True):
+    outputs = list(map(torch.tensor, np.load(tmp_path / "out.npz").values()))
+    for got, logits, x in zip(outputs[:3], outputs[3:], inputs, strict=True):
+        assert error(logits, task(x)) < 1e-3
         assert error(got, fb.Cochleagram(bank, engine="grouped")(x)) < 1e-4
         assert error(got, fb.Cochleagram(bank)(x)) < 1e-4
 
