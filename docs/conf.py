@@ -6,7 +6,7 @@ from sphinx.application import Sphinx
 project = "filterbank"
 copyright = "the filterbank authors, under the MIT licence"
 root_doc = "docs/index"
-include_patterns = ["docs/**", "notebooks/*.ipynb", "data/README.md"]
+include_patterns = ["docs/**", "notebooks/*.ipynb", "data/README.md", "CHANGELOG.md"]
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 nitpicky, nitpick_ignore = True, [("py:class", "torch.Tensor")]
 

@@ -30,7 +30,7 @@ def run(front_end: str, speaker: str, seed: int) -> dict[str, object]:
         task.front_end = classifiers.Mel(task, 60, 3800, "PCEN" in front_end)
     data = LabelledFolder(speech.data_folder() / "fsdd", test_pattern=f"_{speaker}_", **CONFIG["data"]["init_args"])
     accuracy = classifiers.train(task, data, CONFIG).test(task, data, verbose=False)[0]["test_accuracy"]
-    start, bank = Gammatone(**task.start), task.bank
+    start, bank = Gammatone.from_arguments(task.start), task.bank
     moves = [
         scales.hz_to_erb_rate(bank.center_freq) - scales.hz_to_erb_rate(start.center_freq),
         (bank.bandwidth / start.bandwidth).log2(),

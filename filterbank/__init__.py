@@ -3,8 +3,7 @@
 import importlib
 from types import ModuleType
 
-from . import io, losses, metrics, presets
-from ._released import MOVED as _MOVED
+from . import _released, io, losses, metrics, presets  # noqa: F401 (the first is for old pickles)
 from .algorithms.identification import identify
 from .algorithms.inversion import invert_cochleagram
 from .algorithms.pursuit import matching_pursuit
@@ -25,7 +24,7 @@ from .layers.loss import CochleagramLoss
 from .layers.spectrogram import GammatoneSpectrogram
 from .layers.synthesis import Synthesis
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "PCEN",
@@ -58,6 +57,4 @@ __all__ = [
 def __getattr__(name: str) -> ModuleType:
     if name in ("plot", "export", "training"):  # These load Matplotlib, ONNX or Lightning, so they wait until used.
         return importlib.import_module(f".{name}", __name__)
-    if name in _MOVED:
-        return _MOVED[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,27 +1,25 @@
-"""Module paths of earlier releases. Pickles name them, and programs import from them."""
+"""Names in the pickles of earlier releases that have since moved or gone."""
 
 import sys
 import types
 from typing import Any
 
-from .algorithms import identification, inversion, pursuit
-from .core import events, scales
-from .layers import detach
+from .algorithms import identification
+from .core import events
+from .layers import detach, streaming
 
-MOVED = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (detach, events, identification, inversion, pursuit, scales)
-}
-sys.modules.update({f"{__package__}.{name}": module for name, module in MOVED.items()})
+for _module in (detach, events, identification):
+    sys.modules[f"{__package__}.{_module.__name__.rpartition('.')[2]}"] = _module
 
 
-class _Unused:
-    """A part of a pickled stream state that only saved time."""
+class _Gone:
+    """The state of a stream, or a part of one. It can't go on, but a pickle that has one beside a model still opens."""
 
-    def __new__(cls, *fields: Any) -> "_Unused":
+    def __new__(cls, *fields: Any) -> "_Gone":
         return super().__new__(cls)
 
 
+vars(streaming)["StreamState"] = _Gone
 for _path, _names in {"cpu": "_Frames _Bands _Gains", "reference": "Frames Bands Gains", "state": "Compressor"}.items():
     _module = sys.modules[f"{__package__}.ops.stream.{_path}"] = types.ModuleType(f"{__package__}.ops.stream.{_path}")
-    vars(_module).update(dict.fromkeys(_names.split(), _Unused))
+    vars(_module).update(dict.fromkeys(_names.split(), _Gone))

@@ -20,8 +20,8 @@ _TINY = 1e-20
 
 def check_pair(estimate: Tensor, target: Tensor) -> None:
     """Refuse two signals that are not floating-point tensors of one shape."""
-    checks.signal("estimate", estimate)
-    checks.signal("target", target)
+    checks.audio("estimate", estimate)
+    checks.audio("target", target)
     if estimate.shape != target.shape:
         raise ValueError(
             f"estimate and target must have one shape, got {list(estimate.shape)} and {list(target.shape)}"

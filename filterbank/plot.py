@@ -20,7 +20,7 @@ _COLUMNS = 4000  # More frames than this are averaged down, since no screen show
 
 
 def _one_recording(audio: Tensor) -> Tensor:
-    checks.signal("audio", audio)
+    checks.audio("audio", audio)
     if not 0 < audio.size(-1) == audio.numel():
         raise ValueError(f"audio must be one recording, of shape (T,) or (1, T) and not empty, got {list(audio.shape)}")
     return audio.flatten()

@@ -123,3 +123,11 @@ def write_noise(path, seconds=0.25, rate=8000, seed=0, scale=0.1):
 
 
 SMALL = ["--model.n_filters", 4, "--model.f_min", 400, "--data.segment_seconds", 0.1, "--data.batch_size", 16]
+
+
+def values_in(state, prefix="bank."):
+    """The physical values of the bank in a state dict."""
+    own = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+    bank = (Gammachirp if "raw_chirp" in own else Gammatone)(int(own["stored_sample_rate"]), len(own["raw_gain"]))
+    bank.double().load_state_dict({key: value for key, value in own.items() if key != "stored_form"}, strict=False)
+    return {name: value.detach() for name, value in bank.physical().items()}

@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 
 import torch
 from lightning.pytorch import Callback
@@ -27,6 +27,13 @@ def afresh(function):
     """What it returns in a process that has not yet run any layer."""
     with ProcessPoolExecutor(1, _context(), _collect_less) as pool:
         return pool.submit(function).result()
+
+
+def each_afresh(function, calls):
+    """The same for several lists of arguments at once, as the ranks of one job."""
+    with ProcessPoolExecutor(len(calls), _context(), _collect_less) as pool:
+        for done in as_completed([pool.submit(function, *call) for call in calls]):  # The first to fail is the cause.
+            done.result()
 
 
 def _run(words, log, env):

@@ -1,7 +1,5 @@
-"""What version 1 computed and offered. `python tests/released.py FOLDER`, run on commit 507e42e, made the stored files."""
+"""What version 1 computed. `python tests/released.py FOLDER`, run on commit 507e42e, made the stored files."""
 
-import inspect
-import json
 import sys
 from pathlib import Path
 
@@ -14,7 +12,7 @@ from filterbank.cli import main
 
 
 def bank(**settings):
-    spread = torch.linspace(0, 1, 6)
+    spread = torch.linspace(0, 1, 6, device="cpu")
     uneven = {"f_min": 400, "order": 2.3 + 3 * spread, "gain": 1.5 - 2.3 * spread, "phase": 0.3 + spread}
     return fb.Gammatone(8000, 6, **uneven | {"trainable": True} | settings)
 
@@ -58,6 +56,9 @@ def run(model):
 
 
 def with_gradients(name, layer, x, *args):
+    for part in layer.modules():  # The stored gradients are those of parameters without a start.
+        if hasattr(part, "drop_start"):
+            part.drop_start()
     out = layer(x.requires_grad_(), *args)
     real = torch.view_as_real(out) if out.is_complex() else out
     leaves = {"input": x} | {key: leaf for key, leaf in layer.named_parameters() if leaf.requires_grad}
@@ -89,36 +90,8 @@ def outputs():
     return {name: value.detach().clone() for name, value in found.items()}
 
 
-def surface():
-    """Each public name, with the name, kind and default of each of its arguments if it can be called."""
-
-    def shown(default):
-        return default.__name__ if inspect.isbuiltin(default) else repr(default)
-
-    def arguments(function):
-        parameters = inspect.signature(function).parameters.values()
-        return [[p.name, p.kind.name, None if p.default is p.empty else shown(p.default)] for p in parameters]
-
-    found = {}
-    for module in (fb, fb.io, fb.losses, fb.plot, fb.export, training):
-        for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
-            found[path] = arguments(value) if callable(value) else None
-            if inspect.isclass(value):
-                own = [key for kind in value.__mro__ if kind.__module__.startswith("filterbank") for key in vars(kind)]
-                for member in (key for key in own if not key.startswith("_") and module is fb):
-                    entry = getattr(value, member)
-                    found[f"{path}.{member}"] = arguments(entry) if inspect.isfunction(entry) else None
-    for base in (training.FitBank.__base__, training.AudioFolder.__base__, training.SyntheticEvents.__base__):
-        found[f"{base.__module__}.{base.__name__}"] = arguments(base)  # Their arguments reach them by **kwargs.
-    return found
-
-
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    (folder / "surface-1.json").write_text(
-        "{\n" + ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in surface().items()) + "\n}\n"
-    )
     torch.save(outputs(), folder / "outputs-1.pt")
     trained = model()
     with torch.no_grad():

@@ -15,7 +15,7 @@ CUT = 130  # samples that each stored stream has taken
 
 
 def chirps(**settings):
-    spread = torch.linspace(0, 1, 6)
+    spread = torch.linspace(0, 1, 6, device="cpu")
     uneven = {"f_min": 500, "order": 2.5 + 3 * spread, "chirp": 2.5 * spread - 1.5, "trainable": True}
     return fb.Gammachirp(8000, 6, **uneven | settings)
 

@@ -327,7 +327,7 @@ def test_backward_skips_what_nobody_asked_for():
     bank, x = uneven_bank(trainable=["gain"]), torch.randn(400)
     with Calls() as log:
         (Cochleagram(bank)(x).sum() + Analysis(bank)(x).sum()).backward()
-    assert log.calls["energy_train"][3] == [False] * 3
+    assert log.calls["energy_train"][4] == [False] * 3
     assert log.calls["convolve_backward"][4:6] == (False, True)
     assert "energy_input_backward" not in log.calls
 

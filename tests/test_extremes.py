@@ -66,9 +66,9 @@ def saved_whole(live):
 
 
 def scrambled(live):
-    """Sharding wrappers cast, gather and overwrite buffers."""
-    for buffer in (twin := copy.deepcopy(live)).buffers():
-        buffer.data = buffer.to(torch.bfloat16) * 0
+    """Sharding wrappers cast, gather and overwrite buffers. All but the start can be made again."""
+    for name, buffer in (twin := copy.deepcopy(live)).named_buffers():
+        buffer.data = buffer if name.endswith("stored_start") else buffer.to(torch.bfloat16) * 0
     return loaded(model(), twin.state_dict())
 
 

@@ -223,8 +223,10 @@ def test_banks_read_back_equal(scratch, seed, norm, carrier, own_clock):
         leaf.data += torch.randn(5, generator=torch.Generator().manual_seed(seed))
     bank.save(scratch / "a.json")
     loaded = Gammatone.load(scratch / "a.json")
-    assert torch.equal(loaded.kernels(), bank.kernels())
-    assert loaded.arguments() == bank.arguments()
+    assert loaded.arguments() == bank.arguments() | {
+        name: pytest.approx(row.tolist(), rel=1e-11) for name, row in bank.physical().items()
+    }
+    assert error(loaded.double().kernels(), bank.double().kernels()) < 1e-10
 
 
 def test_stored_files_of_every_released_format_still_open(tmp_path, corpus, no_report):
@@ -237,7 +239,8 @@ def test_stored_files_of_every_released_format_still_open(tmp_path, corpus, no_r
     run = fit(tmp_path, "--ckpt_path", STORED / "fit-1.ckpt", "--trainer.max_epochs", 2)
     assert json.loads((run / "summary.json").read_text())["steps"] == 4
     again = fit(tmp_path, "--config", STORED / "config-1.yaml", "--trainer.max_epochs", 2)
-    assert error(*(Gammatone.load(folder / "bank.json").order for folder in (run, again))) < 1e-4
+    # The checkpoint goes on in its own units, in which an order moves 4% more slowly than in a new run.
+    assert error(*(Gammatone.load(folder / "bank.json").order for folder in (run, again))) < 5e-3
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -194,7 +194,7 @@ def test_the_device_check_rejects_a_bad_kernel_once_and_auto_falls_back(unchecke
 def test_the_device_check_waits_out_a_capture_and_runs_under_compile(unchecked, monkeypatch):
     layer, x = PCEN(2), torch.rand(2, 9)
     with monkeypatch.context() as patch:
-        patch.setattr(choice, "_capturing", lambda device: True)
+        patch.setattr(choice, "capturing", lambda device: True)
         want = layer(x)
     assert not choice._verdicts
     torch.compiler.reset()

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from helpers import ROOT, SMALL, error, fit, python, refusal, uneven_bank, write_noise
+from helpers import ROOT, SMALL, error, fit, python, refusal, uneven_bank, values_in, write_noise
 
 from filterbank import Cochleagram, Gammatone, GammatoneSpectrogram, load
 from filterbank.cli import main
@@ -104,7 +104,7 @@ def test_a_failed_run_leaves_only_whole_files_that_agree(tmp_path, monkeypatch, 
         if "bank.json" in names:
             best = read_checkpoint(last / "checkpoints/best.ckpt")["state_dict"]
             for bank in (load(last / "bank.json"), load(last / "front_end.json").bank):
-                assert torch.equal(bank.raw_order, best["bank.raw_order"])
+                assert torch.equal(bank.order, values_in(best)["order"].float())
 
 
 def test_features_that_were_cut_off_are_finished_or_refused_by_each_file_s_settings(tmp_path, monkeypatch, capsys):

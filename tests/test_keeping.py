@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import ROOT, SMALL, fit, refusal, summary, write_noise
+from helpers import ROOT, SMALL, fit, refusal, summary, values_in, write_noise
 
 from experiments import coding
 from filterbank import Gammatone, io
@@ -38,8 +38,8 @@ def test_a_better_control_is_kept_unless_it_would_undo_the_user_s_choice(tmp_pat
     found = summary(run)
     assert found["val_snr_db_control"] > found["val_snr_db_trained"] + 0.1
     assert (found["kept"] == "control") == replaced == (centres(run, "bank") == centres(run, "control"))
-    stored = torch.load(run / "checkpoints/best.ckpt")["state_dict"]["bank.raw_center_freq"]
-    assert torch.allclose(stored, Gammatone.load(run / "bank.json").raw_center_freq, atol=1e-4)
+    stored = values_in(torch.load(run / "checkpoints/best.ckpt")["state_dict"])["center_freq"].float()
+    assert torch.allclose(stored, Gammatone.load(run / "bank.json").center_freq)
 
 
 def test_few_files_are_cross_validated_and_the_report_opens_with_the_verdict(tmp_path, capsys):

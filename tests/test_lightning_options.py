@@ -10,7 +10,7 @@ import os
 
 import pytest
 import torch
-from helpers import SMALL, error, fit, refusal, summary, write_noise
+from helpers import SMALL, error, fit, refusal, summary, values_in, write_noise
 from lightning.pytorch import callbacks
 
 import filterbank
@@ -138,8 +138,8 @@ def assert_one_bank(tmp_path, run):
     """The summary's score is that of bank.json, which is the bank in best.ckpt."""
     best = run / "checkpoints/best.ckpt"
     saved, weights = filterbank.load(run / "bank.json"), read_checkpoint(best)["state_dict"]
-    for name, leaf in saved.named_parameters():
-        assert error(weights[f"bank.{name}"].float() + 1, leaf + 1) < 1e-5, name
+    for name, values in values_in(weights).items():
+        assert error(values + 1, saved.physical()[name] + 1) < 1e-5, name
     return summary(fit(tmp_path, "--ckpt_path", best, command="validate"))["val_loss"]
 
 

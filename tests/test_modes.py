@@ -25,8 +25,9 @@ from filterbank import (
     Synthesis,
     detached,
 )
+from filterbank.bank import length
 from filterbank.export import export_layer
-from filterbank.ops import convolve, energy, haircell, pcen, scatter, taps
+from filterbank.ops import convolve, energy, haircell, open_length, pcen, scatter, taps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 
@@ -226,7 +227,7 @@ def compile_everything():
         assert max(error(a, b) for a, b in pairs) < 1e-4
         counts.add(len(graphs))
     assert len(counts) == 1  # Nothing was compiled after the first call.
-    assert {"convolve", "scatter", "energy_train", "pcen_train", "taps"} <= set(
+    assert {"convolve", "filtered", "energy_train", "pcen_train", "taps"} <= set(
         re.findall(r"ops\.filterbank\.(\w+)", graphs[0])
     )
 
@@ -248,22 +249,28 @@ def test_opcheck():
         torch.rand(2, 90, requires_grad=True),
         [300, 10, 25, 10, 9],
     )
+    size, bank = torch.tensor(300), uneven_bank()
     recorded = [
+        (taps.op.log_norm, (table, 0, size, "analytic", "plain")),
+        (open_length.filtered, (audio, table, size, [], "down", "auto", 90, 4, False, False)),
+        (open_length.filtered, (bands, table, size, [], "up", "auto", 99, 1, True, False)),
+        (open_length.filtered, (amplitude, table, size, [time, channel], "events", "auto", 90, 1, False, False)),
         (convolve.op.convolve, (x, h, 0, 90, False, "cpu")),
         (convolve.op.convolve, (bands, h, 19, 71, True, "cpu_short")),
         (scatter.op.scatter, (time, channel, amplitude, h, 90, "cpu")),
-        (taps.op.log_norm, (table, 300, "peak", "cpu")),
+        (taps.op.log_norm, (table, 300, None, "peak", "cpu")),
         (taps.op.taps, (table, 300, True, torch.float32, "cpu")),
-        (energy.op.energy_train, (audio, table, where, [True] * 3, "cpu")),
+        (energy.op.energy_train, (audio, table, where, None, [True] * 3, "cpu")),
         (pcen.op.pcen_train, (bands, values, 1e-10, "cpu")),
         (haircell.op.gated, (audio, audio.detach() - 0.5, [0.5, 0.5, 0, -0.2, 0], 1, 2, "cpu")),
     ]
     unrecorded = [
+        (length.watched, (table[1], table[2], bank.length.token)),
         (convolve.op.convolve_backward, (bands, x, h, 0, True, True, "cpu")),
         (scatter.op.scatter_backward, (audio, [time, channel, amplitude.detach()], h, True, False, "cpu")),
         (taps.op.taps_backward, (torch.rand(1, 5, 300), table, "cpu")),
-        (energy.op.energy, (audio, table, where, "cpu")),
-        (energy.op.input_backward, (bands[..., :9], audio, table, where, [False] * 3, "fft")),
+        (energy.op.energy, (audio, table, where, size, "cpu")),
+        (energy.op.input_backward, (bands[..., :9], audio, table, where, None, [False] * 3, "fft")),
         (pcen.op.pcen, (bands, values, 1e-10, "cpu")),
         (pcen.op.pcen_backward, (bands, bands, values, 1e-10, False, True, "cpu")),
     ]

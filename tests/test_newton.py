@@ -11,7 +11,7 @@ from helpers import ROOT, SMALL, error, fit, refusal, summary, uneven_bank, writ
 from lightning.pytorch import Trainer
 
 from experiments import coding
-from filterbank import Analysis, Cochleagram, CochleagramLoss, Events, Gammatone, Synthesis, io, losses
+from filterbank import CochleagramLoss, Events, Gammatone, Synthesis, io, losses
 from filterbank.algorithms import learning
 from filterbank.cli import main
 from filterbank.io.audio import save_audio
@@ -117,18 +117,6 @@ def test_the_kernel_follows_under_the_gradient_method_and_in_detached_views(ring
     fresh = Gammatone(8000, center_freq=2600, norm="energy")
     fresh.load_state_dict(task.bank.state_dict())
     assert torch.equal(fresh.kernels(), task.bank.kernels())
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("kind", [Analysis, Cochleagram])
-def test_a_layer_warns_once_that_its_filters_have_outgrown_the_kernel(kind):
-    layer, x = kind(uneven_bank()), torch.randn(300)
-    kind(uneven_bank(kernel_size=20))(x)  # Cut short on purpose.
-    layer(x)
-    layer.bank.assign({"bandwidth": layer.bank.bandwidth / 2})
-    with pytest.warns(UserWarning, match="outgrown their kernel"):
-        layer(x)
-    layer(x)
 
 
 def test_an_offset_costs_fit_nothing_and_is_reported(tmp_path, capsys):

@@ -76,8 +76,8 @@ def trained(fresh):
     model = copy.deepcopy(fresh)
     for part in model.modules():
         if isinstance(part, fb.Gammatone):
-            part.raw_bandwidth.data -= 0.2
-            part.follow()
+            part.assign({"bandwidth": part.bandwidth * 0.8})
+            part.raw_order.data += 0.1
         if isinstance(part, fb.PCEN):
             part.raw_alpha.data -= 1
         if getattr(part, "advances", None):

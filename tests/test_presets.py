@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from experiments import drop_in
 from filterbank import io, presets
-from filterbank.layers.mel import extended
+from filterbank.layers.padding import extended
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too large for input signal", "ignore:.*fall between the bins")
 SPEECH = io.load_audio(ROOT / "data/speech/synthetic-0.flac")[0][:16000] + 1e-3 * torch.sin(torch.arange(16000.0) ** 2)

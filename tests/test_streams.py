@@ -54,7 +54,7 @@ def test_streaming_equals_the_whole(cuts, kind, grad):
 def test_a_stream_follows_its_bank_and_refuses_another_shape():
     layer, x = Analysis(uneven_bank()), torch.randn(200)
     state = layer.step(x[:100])[1]
-    layer.bank.raw_gain.data *= 2
+    layer.bank.raw_gain.data += 1
     assert error(layer.step(x[100:], state)[0], layer(x)[:, 100:]) < 1e-5
     with pytest.raises(ValueError, match="does not continue this stream"):
         layer.step(torch.randn(2, 10), state)
@@ -133,9 +133,9 @@ def test_a_kept_recipe_follows_the_bank_and_serves_the_input_s_gradient():
     with torch.inference_mode():
         before = layer(x)
     assert torch.autograd.grad(layer(x.requires_grad_()).sum(), x)[0].any()
-    layer.bank.raw_gain.data *= 2
+    layer.bank.raw_gain.data += layer.bank.gain.sign()
     assert error(layer(x), 4 * before) < 1e-6
-    layer.bank.raw_gain.data /= 2
+    layer.bank.raw_gain.data.zero_()
     assert torch.equal(layer(x), before)
 
 
@@ -146,7 +146,7 @@ def test_nothing_is_reused_past_a_parametrisation_or_a_trainable_pcen():
     torch.nn.utils.parametrize.register_parametrization(layer.bank, "raw_gain", torch.nn.Identity())
     with torch.no_grad():
         before = layer(x)
-        layer.bank.parametrizations.raw_gain.original *= 2
+        layer.bank.parametrizations.raw_gain.original += layer.bank.gain.sign()
         assert error(layer(x), 4 * before) < 1e-6
 
 

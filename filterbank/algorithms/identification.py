@@ -101,6 +101,7 @@ def identify(
     model = Model(bank, baseline, max_latency)
     if not model.names:
         raise ValueError("the bank has no trainable quantity that shapes its taps; call bank.unfreeze() first")
+    before = {name: model.row(name).clone() for name in model.names}
     rivals = latency.search(model, problem, max_steps) if max_latency else []
     solve_linear_part(model, problem)
     minimum = minimise(model, problem, max_steps)
@@ -111,16 +112,14 @@ def identify(
     blind, variances = (part[: units.numel()].view_as(units) for part in (minimum.inverse.blind, variances))
     spread = torch.where(blind | (units == 0), math.inf, variances.sqrt() * units)
     stderr = {name: torch.full_like(spread[0], math.inf) for name in bank.trainable}
-    found = copy.deepcopy(bank)
-    for name, row in zip(model.names, spread, strict=True):
-        stderr[name] = row
-        found.leaf(name).copy_(model.row(name).to(found.dtype))
-    turns = ((found.raw_phase - bank.raw_phase) / (2 * math.pi)).round()
-    found.raw_phase.sub_(2 * math.pi * turns)
-    found.follow(shrink=False)
+    stderr |= dict(zip(model.names, spread, strict=True))
+    found, values = copy.deepcopy(bank), model.values()
+    if "phase" in values:
+        values["phase"] = values["phase"] - 2 * math.pi * ((values["phase"] - before["phase"]) / (2 * math.pi)).round()
+    found.restart(values)
     stuck = torch.zeros(bank.n_filters, dtype=torch.bool)
     for name in (name for name in model.names if bank.quantities[name].scale != "free"):
-        stuck |= (model.row(name).abs() > _SATURATED) & (model.row(name) != bank.leaf(name).cpu().double())
+        stuck |= (model.row(name).abs() > _SATURATED) & (model.row(name) != before[name])
     energy = float((audio.cpu().double() - model.baseline.sum()).square().sum())
     return found, Identification(
         converged=minimum.converged,
@@ -135,7 +134,7 @@ def identify(
 
 
 def _recordings(bank: Gammatone, events: Events | Tensor, audio: Tensor) -> list[Recording]:
-    checks.signal("audio", audio)
+    checks.audio("audio", audio)
     if isinstance(events, Events):
         check_events(events, bank.n_filters)
         values, wanted = events.amplitude, [*audio.shape[:-1], events.time.size(-1)]

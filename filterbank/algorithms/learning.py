@@ -50,10 +50,10 @@ class Usage(NamedTuple):
 @torch.no_grad()
 def atoms(bank: Gammatone) -> Tensor:
     """The taps at unit norm and without their faint tails, in float64 on the CPU."""
-    filters = _filters(bank)
-    found = taps.taps(Recipe(filters, bank.kernel_size, "energy", []), torch.float64, False, "cpu")
+    filters, size = _filters(bank), bank.length.size
+    found = taps.taps(Recipe(filters, size, "energy", []), torch.float64, False, "cpu")
     audible = found.abs() >= _QUIET * found.abs().amax(1, keepdim=True)
-    ends = (audible * torch.arange(1, bank.kernel_size + 1)).amax(1, keepdim=True)
+    ends = (audible * torch.arange(1, size + 1)).amax(1, keepdim=True)
     width = int(ends.max())
     return found[:, :width] * (torch.arange(width) < ends) * (bank.gain.cpu() != 0)[:, None]
 
@@ -141,13 +141,13 @@ def reseed(bank: Gammatone, evidence: Evidence, usage: Usage, turn: int) -> Usag
 @torch.no_grad()
 def sort(bank: Gammatone, usage: Usage) -> Usage:
     """Put the filters back in order of centre, as a front end wants them, unless that would move a held value."""
-    held = [bank.leaf(name) for name in bank.quantities if name == "gain" or name not in bank.trainable]
-    if any((leaf != leaf[0]).any() for leaf in held):
+    values = _values(bank)
+    held = [row for name, row in values.items() if name == "gain" or name not in bank.trainable]
+    order = values["center_freq"].argsort(stable=True)
+    if any((row != row[0]).any() for row in held) or (order.diff() > 0).all():
         return usage
-    order = bank.raw_center_freq.argsort(stable=True)
-    for leaf in bank.leaves():
-        leaf.copy_(leaf[order])
-    return Usage(*(row[order.cpu()] for row in usage))
+    bank.assign({name: row[order] for name, row in values.items() if name in bank.trainable})
+    return Usage(*(row[order] for row in usage))
 
 
 def at_bounds(bank: Gammatone) -> dict[str, Tensor]:
@@ -230,12 +230,12 @@ def _columns(filters: Filters, size: int) -> Tensor:
 def _narrowest(bank: Gammatone, order: Tensor) -> Tensor:
     """The bandwidth of the longest atom that is allowed."""
     longest = min(max(_LONGEST_SECONDS * bank.sample_rate, _LONGEST_SAMPLES[0]), _LONGEST_SAMPLES[1])
-    longest = longest if bank.length.policy == "automatic" else min(longest, bank.kernel_size)
+    longest = longest if bank.length.automatic else min(longest, bank.kernel_size)
     return (order + 3 * order.sqrt()) * bank.sample_rate / (2 * math.pi * longest)
 
 
 def _assign(bank: Gammatone, shape: dict[str, Tensor], centroid_phase: Tensor) -> None:
-    """Set what is trainable, a little inside its bounds, and let the kernel's length follow."""
+    """Set what is trainable, a little inside its bounds."""
     old, nyquist = _values(bank), bank.sample_rate / 2
     order = shape["order"] if "order" in bank.trainable else old["order"]
     narrowest = _narrowest(bank, order)
@@ -251,4 +251,3 @@ def _assign(bank: Gammatone, shape: dict[str, Tensor], centroid_phase: Tensor) -
         turned = centroid_phase - _centroid_phase(old | moved | {"phase": torch.zeros(())})
         moved["phase"] = (turned + math.pi) % (2 * math.pi) - math.pi
     bank.assign(moved)
-    bank.follow()

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..bank import Gammatone
+from ..bank import Gammatone, length
 from ..core import gammatone
 from ..core.events import Events
 from ..ops import taps as tap_op
@@ -47,6 +47,9 @@ class Model:
 
     def __init__(self, bank: Gammatone, baseline: bool = False, max_latency: int = 0) -> None:
         self.bank = copy.deepcopy(bank).cpu().double().freeze()  # In two steps, as MPS has no float64.
+        self.bank.drop_start()  # A leaf is then the gain or the phase itself, and the unknowns keep their units.
+        # A trial step may be wild, so only one that is taken may lengthen the kernel.
+        self.may_grow, self.bank.kernel_size = bank.length.automatic, bank.kernel_size
         idle = () if bank.carrier else ("phase", "chirp") + ("center_freq",) * (not bank.samples_per_period)
         self.names = [name for name in bank.trainable if name not in idle]
         self.latency, self.max_latency = torch.zeros(bank.n_filters, dtype=torch.float64), max_latency
@@ -54,6 +57,17 @@ class Model:
 
     def row(self, name: str) -> Tensor:
         return self.latency if name == "latency" else self.bank.leaf(name)
+
+    def values(self) -> dict[str, Tensor]:
+        """The physical values of what is fitted."""
+        return {name: row for name, row in self.bank.physical().items() if name in self.names}
+
+    def lengthen(self) -> None:
+        """Leave the filters room to grow in the next step."""
+        if self.may_grow:
+            filters = self.bank.recipe().filters
+            size = length.allowed(length.ample(filters.order, filters.decay), self.bank.n_filters)
+            self.bank.kernel_size = max(size, self.bank.kernel_size)
 
     def unknowns(self) -> Tensor:
         return torch.cat([*map(self.row, self.names), self.baseline])
@@ -251,4 +265,4 @@ def minimise(model: Model, problem: Problem, max_steps: int, tolerance: float = 
         if converged or steps == max_steps or (taken := descend(model, problem, sums, inverse, damping)) is None:
             return Minimum(converged, steps, sums.error, inverse)
         steps, damping = steps + 1, taken / 10
-        model.bank.follow(shrink=False)
+        model.lengthen()

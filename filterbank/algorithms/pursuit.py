@@ -41,7 +41,7 @@ def matching_pursuit(
     [40, 5, 2.0]
     """
     check_bank(bank)
-    checks.signal("audio", audio)
+    checks.audio("audio", audio)
     if snr_db is not None:
         snr_db = checks.number("snr_db", snr_db)
     if n_events is None:

@@ -19,12 +19,13 @@ class Key(NamedTuple):
     """All that a result depends on.
 
     Attributes:
-        values: The parameters' bytes. A tensor's version would miss a change that is made through ``.data``.
+        values: The bytes of the parameters and of their starts. A tensor's version would miss a change that is
+            made through ``.data``.
         dtype: The parameters' type.
         settings: Any plain values besides.
     """
 
-    values: bytes
+    values: list[bytes]
     dtype: torch.dtype
     settings: tuple[Any, ...]
 
@@ -32,7 +33,7 @@ class Key(NamedTuple):
 _kept: weakref.WeakKeyDictionary[nn.Module, dict[str, tuple[Key, Any]]] = weakref.WeakKeyDictionary()
 
 
-def key(leaves: Sequence[Tensor], detached: bool, settings: tuple[Any, ...]) -> Key | None:
+def key(leaves: Sequence[Tensor], starts: Sequence[Tensor], detached: bool, settings: tuple[Any, ...]) -> Key | None:
     """``None`` unless a result may be reused: in an eager call on the CPU that gives the leaves no gradient."""
     if not leaves or not modes.eager() or not leaves[0].is_cpu:
         return None
@@ -40,7 +41,8 @@ def key(leaves: Sequence[Tensor], detached: bool, settings: tuple[Any, ...]) -> 
     if (joined.requires_grad and not detached) or type(joined) is not Tensor:  # A subclass may be only a shard.
         return None
     values = joined if joined.dtype is torch.float32 else joined.double()  # NumPy has no bfloat16.
-    return Key((values.detach() if detached else values).numpy().tobytes(), joined.dtype, settings)
+    parts = [part.numpy().tobytes() for part in (values.detach() if detached else values, *starts)]
+    return Key(parts, joined.dtype, settings)
 
 
 def kept(owner: nn.Module, name: str, key: Key | None, make: Callable[[], Result]) -> Result:

@@ -60,18 +60,18 @@ class Dispatcher(Generic[Backend]):
             backend: Any = self.load(name)
             if not backend.supports(x, *call) or (on_trial and hasattr(backend, "pays") and not backend.pays(x, *call)):
                 continue
-            if not on_trial or _now(_trusted, x.device, backend.__name__):
+            if not on_trial or now(_trusted, x.device, backend.__name__):
                 return name
         return "reference"
 
     def load(self, name: str) -> Backend:
         """A back end's module, imported on first use."""
-        _now(_imported, f"{self.package}.{name}")
+        now(_imported, f"{self.package}.{name}")
         # Through its package, since torch.compile reads sys.modules once, and would miss what was imported since.
         return cast(Backend, getattr(sys.modules[self.package], name))
 
 
-def _now(question: Callable[..., bool], *arguments: Any) -> bool:
+def now(question: Callable[..., bool], *arguments: Any) -> bool:
     """Ask something that ``torch.compile`` can't trace."""
     if torch.compiler.is_dynamo_compiling():
         from .compiling import constant
@@ -95,14 +95,15 @@ def _can_try(device: torch.device) -> bool:
     return device.type == "cuda" and HAS_TRITON and _CAN_BUILD and torch.cuda.is_available() and not torch.version.hip
 
 
-def _capturing(device: torch.device) -> bool:
+def capturing(device: torch.device) -> bool:
+    """Is a CUDA graph being recorded?"""
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def _trusted(device: torch.device, module: str) -> bool:
     """Do this back end's kernels compile for the device, and agree there with the reference? It is found out once."""
     if (key := (device, module)) not in _verdicts:
-        if _capturing(device):
+        if capturing(device):
             return False  # The check would break the capture, so it waits for an ordinary call.
         notices.compiling("GPU")
         # A new thread has none of this one's modes, such as autocast, inference, fake tensors or a compiler's.

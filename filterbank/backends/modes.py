@@ -1,13 +1,17 @@
 """What PyTorch is doing with this call, and what that means for an operation with its own backward."""
 
 import contextlib
+import functools
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..core import private_torch
+from . import choice
 
 
 def portable() -> bool:
@@ -46,11 +50,20 @@ def full_precision(x: Tensor) -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext()
 
 
-def operation(name: str) -> Callable[[Callable[..., Any]], Any]:
+def in_worker() -> bool:
+    """Is this a ``DataLoader``'s worker? It has only copies of the parameters, and can't send a graph back."""
+    return choice.now(_in_worker)
+
+
+def _in_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
+
+
+def operation(name: str, *tags: Any) -> Callable[[Callable[..., Any]], Any]:
     """Register a function as a torch operation. ``custom_op`` is dearer, and its first call imports the compiler."""
 
     def register(function: Callable[..., Any]) -> Any:
-        torch.library.define(f"filterbank::{name}", torch.library.infer_schema(function, mutates_args=()))
+        torch.library.define(f"filterbank::{name}", torch.library.infer_schema(function, mutates_args=()), tags=tags)
         torch.library.impl(f"filterbank::{name}", "default", function)
         return getattr(torch.ops.filterbank, name).default
 
@@ -72,3 +85,29 @@ def differentiable_grads(
         chosen = [view for view, want in zip(views, wanted, strict=True) if want]
         grads = iter(torch.autograd.grad(reference(*views), chosen, grad, create_graph=True))
     return [next(grads) if want else None for want in wanted]
+
+
+@functools.cache
+def _thread(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork copies no threads."""
+    return ThreadPoolExecutor(1)
+
+
+def pulled_back(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor) -> tuple[Tensor, ...]:
+    """A plain-torch function's value, and then its inputs' gradients, from inside a custom operation.
+
+    torch turns autograd off there, but only in the operation's own thread.
+    """
+    stream = torch.cuda.current_stream(grad.device) if grad.is_cuda else None
+
+    def work() -> tuple[Tensor, ...]:
+        # Autograd's own thread for the device may be the one that waits for this.
+        with (
+            torch.autograd.set_multithreading_enabled(False),
+            torch.cuda.stream(stream) if stream else contextlib.nullcontext(),
+        ):
+            leaves = [tensor.clone().requires_grad_() for tensor in inputs]
+            out = function(*leaves)
+            return out.detach(), *torch.autograd.grad(out, leaves, grad, materialize_grads=True)
+
+    return _thread(os.getpid()).submit(work).result()

@@ -6,7 +6,8 @@ from ..core import documents
 from ..core.files import PathLike
 from .quantities import GAMMACHIRP, QUANTITIES
 
-VERSION = 1
+VERSION = 2
+AUTOMATIC = "automatic_kernel"  # the key that version 1 lacks
 _SHARED = ("sample_rate", "kernel_size", "carrier", "norm", "samples_per_period", "trainable")
 KEYS = {
     "filterbank.Gammatone": (*_SHARED, *QUANTITIES),
@@ -15,9 +16,9 @@ KEYS = {
 
 
 def document(settings: dict[str, Any]) -> dict[str, Any]:
-    """A bank's settings, with the name and version of their format."""
-    kind = next(name for name, keys in KEYS.items() if set(keys) == set(settings))
-    return {"format": kind, "format_version": VERSION, **settings}
+    """A bank's settings, with the name and version of their format. Those in an old checkpoint are of version 1."""
+    kind = next(name for name, keys in KEYS.items() if set(keys) == set(settings) - {AUTOMATIC})
+    return {"format": kind, "format_version": VERSION if AUTOMATIC in settings else 1, **settings}
 
 
 def write_settings(settings: dict[str, Any], path: PathLike) -> None:
@@ -31,4 +32,5 @@ def settings_in(fields: Any, path: PathLike) -> dict[str, Any]:
         raise ValueError(f"{path} holds a whole layer, not only a bank; open it with filterbank.load or --front_end")
     if not isinstance(kind, str) or kind not in KEYS:
         raise ValueError(f'{path} is not a bank file: it lacks "format": "filterbank.Gammatone"')
-    return documents.contents(fields, path, VERSION, KEYS[kind], nullable=["samples_per_period"])
+    keys = KEYS[kind] if fields.get("format_version") == 1 else (*KEYS[kind], AUTOMATIC)
+    return documents.contents(fields, path, VERSION, keys, nullable=["samples_per_period"])

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from ..core.filters import Filters, Recipe
+from ..core.filters import Filters
 from .gammatone import KINDS, Gammatone
 from .quantities import GAMMACHIRP, Leaf, Quantity, Values
 
@@ -43,7 +43,7 @@ class Gammachirp(Gammatone):
     @property
     def chirp(self) -> Tensor:
         """``(C,)`` chirps."""
-        return self._value("chirp")
+        return self.value("chirp")
 
     @property
     def peak_freq(self) -> Tensor:
@@ -53,14 +53,10 @@ class Gammachirp(Gammatone):
     def leaves(self) -> list[Tensor]:
         return [self.raw_center_freq, self.raw_bandwidth, self.raw_order, self.raw_gain, self.raw_phase, self.raw_chirp]
 
-    def recipe(self) -> Recipe:
-        values = self.physical()
-        steady, size, norm, ends = self._recipe(values)
-        chirp = values["chirp"] * float(self.carrier)
+    def filters(self, values: dict[str, Tensor]) -> Filters:
+        steady, chirp = self.steady(values), values["chirp"] * float(self.carrier)
         phase = steady.phase + chirp * self.period(values["center_freq"]).log()  # ln t = ln n + ln period
-        return Recipe(
-            Filters(steady.amplitude, steady.order, steady.decay, steady.omega, phase, chirp), size, norm, ends
-        )
+        return Filters(steady.amplitude, steady.order, steady.decay, steady.omega, phase, chirp)
 
 
 KINDS.append(Gammachirp)

@@ -7,21 +7,23 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from ..backends.precision import widest
+from ..backends import modes
 from ..core import checks, documents, gammatone, limits, scales
 from ..core.files import PathLike
 from ..core.filters import Filters, Recipe, mapped
 from ..ops import taps
-from . import file, layout, length, views
-from .quantities import GAMMATONE, MIN_BANDWIDTH, QUANTITIES, Leaf, Quantity, Values, from_leaf, to_leaf
-from .state import Persistent, drifted
+from . import file, layout, length, start, views
+from .quantities import GAMMATONE, MIN_BANDWIDTH, QUANTITIES, Leaf, Quantity, Values, value_at
+from .state import drifted
+from .trained import Trained
 
 NORMS = ("peak", "energy", "none", "analytic")  # State dicts hold the index.
+_CARRIER, _HAS_START, _FIXED_LENGTH = 1, 2, 4  # And the sum of those of these that hold.
 # Each subclass with a file format adds itself. __subclasses__() would also list the proxies that torch.export makes.
 KINDS: list[type["Gammatone"]] = []
 
 
-class Gammatone(Persistent):
+class Gammatone(Trained):
     """A bank of gammatone filters whose five quantities can all be trained.
 
     ``h[n] = gain / Z * t^(order - 1) * exp(-2 pi bandwidth t) * cos(2 pi center_freq t + phase)``, with
@@ -42,7 +44,8 @@ class Gammatone(Persistent):
         norm: ``"peak"`` is unit response at the centre (at 0 Hz without a carrier), ``"energy"`` is unit L2 norm,
             ``"analytic"`` makes a sine of amplitude ``A`` at a centre read ``A^2`` in a cochleagram, and ``"none"`` is
             ``Z = 1``.
-        kernel_size: Taps per filter. ``None`` is twice the length at which no filter loses 1e-6 of its energy.
+        kernel_size: Taps per filter. ``None`` is twice the length at which no filter loses 1e-6 of its energy, and
+            grows if the filters come to ring longer. A number stays as it is.
         samples_per_period: Draw every filter with this many taps to a period of its centre, whatever the sample rate:
             ``t = (n + 1) / (samples_per_period * center_freq)``. Filters then do not peak at their centres when they
             are applied to audio, so leave it out unless your model is defined that way.
@@ -56,7 +59,7 @@ class Gammatone(Persistent):
     """
 
     quantities: ClassVar[dict[str, Quantity]] = {quantity.name: quantity for quantity in GAMMATONE}
-    __jit_unused_properties__ = [*QUANTITIES, "group_delay", "trainable"]  # noqa: RUF012
+    __jit_unused_properties__ = [*QUANTITIES, "group_delay", "trainable", "kernel_size"]  # noqa: RUF012
     raw_center_freq: nn.Parameter
     raw_bandwidth: nn.Parameter
     raw_order: nn.Parameter
@@ -91,8 +94,6 @@ class Gammatone(Persistent):
         self.samples_per_period = (
             None if samples_per_period is None else checks.number("samples_per_period", samples_per_period, 2)
         )
-        self.is_detached = False  # True in a view made by `detached`.
-        self._maps = [quantity.leaf(self.sample_rate) for quantity in self.quantities.values()]
 
         if center_freq is None:
             center_freq = layout.spaced(n_filters, f_min, f_max, self.sample_rate / 2)
@@ -110,9 +111,10 @@ class Gammatone(Persistent):
             "phase": phase,
             **vars(self).pop("_own", {}),  # A subclass leaves the values of its own quantities there.
         }
-        for leaf in self._maps:
-            self.add_leaf(f"raw_{leaf.name}", to_leaf(self._checked(leaf.name, given[leaf.name]), leaf))
-        self.length = length.chosen(kernel_size, orders, 2 * math.pi * widths * self.period(centres))
+        maps = [quantity.leaf(self.sample_rate) for quantity in self.quantities.values()]
+        self.add_leaves(maps, {name: self._checked(name, given[name]) for name in self.quantities})
+        size = length.ample(orders, 2 * math.pi * widths * self.period(centres)) if kernel_size is None else kernel_size
+        self.length = length.new(length.checked(size, self.n_filters), kernel_size is None)
         self.add_buffers()
 
         if isinstance(trainable, bool):
@@ -160,43 +162,50 @@ class Gammatone(Persistent):
 
     @property
     def kernel_size(self) -> int:
-        """Taps per filter."""
+        """Taps per filter. Set it to a number to fix it, or to ``None`` to have it follow the filters."""
+        if self.length.automatic and modes.eager() and self._is_whole():
+            with torch.no_grad():
+                return self.recipe().size
         return self.length.size
 
     @kernel_size.setter
-    def kernel_size(self, size: int) -> None:
-        self.length.size = size
+    def kernel_size(self, size: int | None) -> None:
+        if size is not None:
+            self.length.size = length.checked(size, self.n_filters)
+        self.length.automatic = size is None
+        self._fit_length()
+        self._start["stored_form"] = self.stored()["stored_form"]
 
     @property
     def center_freq(self) -> Tensor:
         """``(C,)`` centre frequencies in Hz."""
-        return self._value("center_freq")
+        return self.value("center_freq")
 
     @property
     def bandwidth(self) -> Tensor:
         """``(C,)`` decay rates in Hz, as in the formula."""
-        return self._value("bandwidth")
+        return self.value("bandwidth")
 
     @property
     def order(self) -> Tensor:
         """``(C,)`` orders."""
-        return self._value("order")
+        return self.value("order")
 
     @property
     def gain(self) -> Tensor:
         """``(C,)`` signed linear gains."""
-        return self._value("gain")
+        return self.value("gain")
 
     @property
     def phase(self) -> Tensor:
         """``(C,)`` carrier phases in radians."""
-        return self._value("phase")
+        return self.value("phase")
 
     @property
     def group_delay(self) -> Tensor:
         """``(C,)`` group delays at the centres, in seconds."""
         filters = self.recipe().filters
-        return (filters.order / filters.decay / self.sample_rate).to(self.dtype)
+        return (filters.order / filters.decay / self.sample_rate).to(torch.promote_types(self.dtype, torch.float32))
 
     @property
     def trainable(self) -> tuple[str, ...]:
@@ -227,7 +236,8 @@ class Gammatone(Persistent):
     def truncation(self) -> Tensor:
         """``(C,)`` share of each filter's energy that now falls past the last tap."""
         with torch.no_grad():
-            lost = gammatone.lost_energy(mapped(self.recipe().filters, Tensor.cpu), self.kernel_size)
+            recipe = self.recipe()
+            lost = gammatone.lost_energy(mapped(recipe.filters, Tensor.cpu), recipe.size)
         return lost.to(self.device, torch.promote_types(self.dtype, torch.float32))
 
     def freeze(self, *names: str) -> Self:
@@ -255,7 +265,7 @@ class Gammatone(Persistent):
 
     def extra_repr(self) -> str:
         text = f"{self.n_filters} filters at {self.sample_rate} Hz"
-        if self.device.type != "meta":
+        if self._is_whole():
             centres, orders = (self.physical()[name].tolist() for name in ("center_freq", "order"))
             text += f", centres {min(centres):.5g} to {max(centres):.5g} Hz"
             text += f", orders {min(orders):.3g} to {max(orders):.3g}"
@@ -273,40 +283,45 @@ class Gammatone(Persistent):
 
     @staticmethod
     def from_arguments(settings: dict[str, Any]) -> "Gammatone":
-        """The bank of whichever kind has the quantities that :meth:`arguments` lists."""
-        return next((kind for kind in KINDS if set(kind.quantities) <= set(settings)), Gammatone)(**settings)
+        """The bank of whichever kind has the quantities that :meth:`arguments` lists.
 
-    def arguments(self, free_kernel: bool = False) -> dict[str, Any]:
-        """Plain keyword arguments that build this bank as it is now.
-
-        With ``free_kernel`` the length is left automatic, to follow a fit, unless it cuts the filters short.
+        Settings from before version 0.2 do not say whether the length is automatic. It is, unless it cuts the filters.
         """
+        given = {name: value for name, value in settings.items() if name != file.AUTOMATIC}
+        bank = next((kind for kind in KINDS if set(kind.quantities) <= set(given)), Gammatone)(**given)
+        automatic = settings[file.AUTOMATIC] if file.AUTOMATIC in settings else not bank.is_cut()
+        bank.length.automatic |= checks.flag(file.AUTOMATIC, automatic)
+        bank.add_buffers()
+        return bank
+
+    def arguments(self) -> dict[str, Any]:
+        """The plain values from which :meth:`from_arguments` builds this bank as it is now."""
+        values = self.physical()
+        if self.length.automatic:  # with a wait, so that they are never a step behind
+            length.grow(self.length, *self._shape(values))
         return {
             "sample_rate": self.sample_rate,
-            "kernel_size": None if free_kernel and self.length.policy != "cut" else self.kernel_size,
+            "kernel_size": self.length.size,
+            file.AUTOMATIC: self.length.automatic,
             "carrier": self.carrier,
             "norm": self.norm,
             "samples_per_period": self.samples_per_period,
             "trainable": list(self.trainable),
-            **{name: values.tolist() for name, values in self.physical().items()},
+            **{name: row.tolist() for name, row in values.items()},
         }
 
-    def leaf(self, name: str) -> nn.Parameter:
-        """The parameter behind a quantity."""
-        checks.choice("a quantity's name", name, list(self.quantities))
-        return getattr(self, f"raw_{name}")
+    def keywords_for_fitting(self) -> dict[str, Any]:
+        """The constructor's arguments for these filters, with an automatic length unless the length cuts them short."""
+        settings = self.arguments()
+        del settings[file.AUTOMATIC]
+        return settings if self.is_cut() else settings | {"kernel_size": None}
+
+    def is_cut(self) -> bool:
+        """Is some filter longer than the kernel?"""
+        return self._is_whole() and gammatone.outgrown(*self._shape(self.physical()), self.length.size)
 
     def leaves(self) -> list[Tensor]:
-        """Every leaf, in the order of ``quantities``. They are spelt out since TorchScript can't look up a name."""
         return [self.raw_center_freq, self.raw_bandwidth, self.raw_order, self.raw_gain, self.raw_phase]
-
-    def physical(self) -> dict[str, Tensor]:
-        """Each quantity, in the widest type its device has: a float32 carrier would drift over a long kernel."""
-        wide = widest(self.device)
-        values: dict[str, Tensor] = {}
-        for raw, leaf in zip(self.leaves(), self._maps):  # noqa: B905 (TorchScript's zip has no strict)
-            values[leaf.name] = from_leaf((raw.detach() if self.is_detached else raw).to(wide), leaf)
-        return values
 
     def period(self, centres: Tensor) -> Tensor:
         """Seconds between each filter's taps."""
@@ -315,11 +330,48 @@ class Gammatone(Persistent):
             return torch.full_like(centres, 1 / self.sample_rate)
         return 1 / (samples * centres)
 
-    def recipe(self) -> Recipe:
-        """The filters in samples, as the operations take them."""
-        return self._recipe(self.physical())
+    def recipe(self, may_be_open: bool = False) -> Recipe:
+        """The filters in samples, as the operations take them. Every use of the bank passes here, and may lengthen it.
 
-    def _recipe(self, values: dict[str, Tensor]) -> Recipe:
+        Args:
+            may_be_open: Whether the caller can do without knowing the length while it is compiled.
+        """
+        filters = self.filters(self.physical())
+        if self.length.automatic and len(self.length.ends) == 0:
+            if not torch.jit.is_scripting():
+                return self._watched(filters, may_be_open)
+            length.grow(self.length, filters.order.detach().cpu(), filters.decay.detach().cpu())
+        return self.sized(filters, self.length.size)
+
+    def sized(self, filters: Filters, size: int) -> Recipe:
+        ends = self.length.ends
+        return Recipe(filters, size, self.norm, ends if len(ends) > 0 else [size] * self.n_filters, None)
+
+    @torch.jit.unused
+    def _watched(self, filters: Filters, may_be_open: bool) -> Recipe:
+        if modes.portable():
+            return self.sized(filters, self.length.size)
+        self.heed_buffers()
+        order, decay = filters.order.detach(), filters.decay.detach()
+        if modes.eager():
+            length.watch(self.length, order, decay)
+            return self.sized(filters, self.length.size)
+        if not torch.compiler.is_compiling():
+            if type(order) is Tensor:  # and not a fake one, which has no values
+                length.watched(order, decay, self.length.token)
+            return self.sized(filters, self.length.size)
+        found, one = length.watched(order, decay, self.length.token)
+        if may_be_open and not modes.transformed():
+            return Recipe(filters, 0, self.norm, [], found)
+        # The graph is built for this size, and is built again after the call that finds it too short.
+        return self.sized(filters._replace(amplitude=filters.amplitude * one), self.length.size)
+
+    def filters(self, values: dict[str, Tensor]) -> Filters:
+        """The filters that have these physical values."""
+        return self.steady(values)
+
+    def steady(self, values: dict[str, Tensor]) -> Filters:
+        """Those without a chirp. It is a method of its own since TorchScript has no ``super``."""
         period = self.period(values["center_freq"])
         radians = 2 * math.pi * period
         amplitude, order, decay = values["gain"], values["order"], values["bandwidth"] * radians
@@ -332,30 +384,40 @@ class Gammatone(Persistent):
             omega, phase = values["center_freq"] * radians, values["phase"]
         else:  # Multiplying by zero keeps both leaves in the graph, which DDP requires of every trainable parameter.
             omega, phase = values["center_freq"] * 0.0, values["phase"] * 0.0
-        ends = self.length.ends if len(self.length.ends) > 0 else [self.kernel_size] * self.n_filters
-        return Recipe(Filters(amplitude, order, decay, omega, phase, None), self.kernel_size, self.norm, ends)
+        return Filters(amplitude, order, decay, omega, phase, None)
 
     def fix(self) -> None:
         """Promise that the filters will not change again, so that a recorded graph can leave out their ended tails."""
-        self.length.ends = gammatone.ends(self.recipe().filters, self.kernel_size)
+        recipe = self.recipe()
+        self.length.ends = gammatone.ends(recipe.filters, recipe.size)
 
-    @torch.no_grad()
     def assign(self, values: dict[str, Tensor]) -> None:
-        """Set the named quantities, in place, to physical values that lie within their bounds."""
-        for leaf in self._maps:
-            if leaf.name in values:
-                self.leaf(leaf.name).copy_(to_leaf(values[leaf.name], leaf).to(self.dtype))
+        super().assign(values)
+        self._fit_length()
 
-    @torch.no_grad()
-    def follow(self, shrink: bool = True) -> None:
-        """Give an automatic kernel the length that the filters now need, unless it is only a little longer."""
-        filters = self.recipe().filters
-        length.follow(self.length, filters.order.cpu(), filters.decay.cpu(), shrink)
+    def restart(self, values: dict[str, Tensor]) -> None:
+        super().restart(values)
+        self._fit_length()
 
     def stored(self) -> dict[str, Any]:
         clock = round(1000 * min(self.samples_per_period or 0, 1e12))
-        form = [NORMS.index(self.norm), int(self.carrier), clock, self.kernel_size]
+        flags = _CARRIER * self.carrier + _HAS_START + _FIXED_LENGTH * (not self.length.automatic)
+        form = [NORMS.index(self.norm), flags, clock, self.length.size]
         return {"stored_sample_rate": self.sample_rate, "stored_form": form}
+
+    def is_absolute(self, state_dict: dict[str, Any], prefix: str) -> bool | None:
+        if (form := state_dict.get(prefix + "stored_form")) is not None and not form.is_meta:
+            return not round(float(form[1])) & _HAS_START
+        return (
+            True if prefix + "stored_sample_rate" in state_dict and prefix + "stored_start" not in state_dict else None
+        )
+
+    def upgraded(self, stored: dict[str, Any], table: Tensor) -> dict[str, Any]:
+        """A length that had come to cut the filters short stays, as the rest of the model was trained on those."""
+        norm, flags, clock, size = stored.get("stored_form", self.stored()["stored_form"])
+        rows = zip(self._maps, start.decoded(table, torch.float64)[0], strict=True)
+        cut = gammatone.outgrown(*self._shape({leaf.name: value_at(row, leaf) for leaf, row in rows}), size)
+        return stored | {"stored_form": [norm, flags | _HAS_START | _FIXED_LENGTH * cut, clock, size]}
 
     def restore(self, stored: dict[str, Any]) -> None:
         rate, own = stored.get("stored_sample_rate", self.sample_rate), self.stored()["stored_form"]
@@ -369,19 +431,22 @@ class Gammatone(Persistent):
                 f"the state dict was saved at {rate} Hz, but this bank runs at {self.sample_rate} Hz; "
                 f"build it with sample_rate={rate}"
             )
-        norm, carrier, clock, size = stored.get("stored_form", own)
-        if [norm, carrier] != own[:2] or not drifted(clock, own[2], 0.002):
+        norm, flags, clock, size = stored.get("stored_form", own)
+        if (norm, carrier := bool(flags & _CARRIER)) != (own[0], self.carrier) or not drifted(clock, own[2], 0.002):
             raise ValueError(
-                f"the state dict was saved from a bank with norm={NORMS[norm]!r}, carrier={bool(carrier)} and "
+                f"the state dict was saved from a bank with norm={NORMS[norm]!r}, carrier={carrier} and "
                 f"samples_per_period={clock / 1000 or None}; build this one with the same three"
             )
         # An automatic size was for starting values that are now being replaced.
-        if self.length.policy == "automatic" and not (size % 32 and drifted(size, self.kernel_size, 0.01)):
-            self.kernel_size = length.checked(size, self.n_filters)
+        if "stored_form" in stored and not self._start["stored_form"][1] & _FIXED_LENGTH:
+            self.length.automatic = not flags & _FIXED_LENGTH
+            if not (size % 32 and drifted(size, self.length.size, 0.01)):
+                self.length.size = length.checked(size, self.n_filters)
+        length.forget(self.length)
 
     def _repr_html_(self) -> str | None:
         """A picture and a table, for Jupyter."""
-        return None if self.device.type == "meta" else views.html(self)
+        return views.html(self) if self._is_whole() else None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_detached" in state:  # Pickled by the first release.
@@ -389,16 +454,34 @@ class Gammatone(Persistent):
             state["_maps"] = [quantity.leaf(state["sample_rate"]) for quantity in self.quantities.values()]
             state["_size"] = [state.pop("kernel_size")]
         if "_size" in state:  # Or by the second. Views share that list, so it is left holding what they now share.
-            shared, given, fits = state.pop("_size"), state.pop("sized_by_hand"), state.pop("fits_kernel", False)
-            shared.append(length.KernelLength(shared[0], ("given" if fits else "cut") if given else "automatic", []))
+            shared, _ = state.pop("_size"), state.pop("fits_kernel", None)
+            shared.append(length.new(shared[0], not state.pop("sized_by_hand")))
             state["length"] = shared[1]
+        if "policy" in (old := vars(state["length"])):  # Or by the third, whose views share that object.
+            state["length"] = old.setdefault("successor", length.new(old["size"], old["policy"] == "automatic"))
+            state["_start"]["stored_form"][1] |= _HAS_START | _FIXED_LENGTH * (old["policy"] != "automatic")
         super().__setstate__(state)
 
     def _checked(self, name: str, given: Values) -> Tensor:
         return self.quantities[name].checked(given, self.n_filters, self.sample_rate)
 
-    def _value(self, name: str) -> Tensor:
-        return self.physical()[name].to(self.dtype, copy=True)
+    def _is_whole(self) -> bool:
+        """Has it values here? It has none on the meta device, and only some while FSDP has it in shards."""
+        leaves = [getattr(self, f"raw_{name}", None) for name in self.quantities]
+        plain = [leaf for leaf in leaves if type(leaf) in (Tensor, nn.Parameter)]
+        return len(plain) == len(leaves) and all(not leaf.is_meta and len(leaf) == self.n_filters for leaf in plain)  # type: ignore[union-attr, arg-type]
+
+    def _shape(self, values: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The orders and decays for these values, on the CPU."""
+        filters = self.filters(values)
+        return filters.order.detach().cpu(), filters.decay.detach().cpu()
+
+    def _fit_length(self) -> None:
+        """Give an automatic kernel the length that it would have in a new bank."""
+        if self.length.automatic:
+            self.length.size = length.allowed(length.ample(*self._shape(self.physical())), self.n_filters)
+        length.forget(self.length)
+        self.mirror()
 
 
 def check_bank(bank: Any) -> Gammatone:

@@ -1,4 +1,4 @@
-"""The one list of a bank's quantities, and the maps between each one's leaf and its physical value."""
+"""The one list of a bank's quantities, and the maps that keep a trained value within its bounds."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ MIN_BANDWIDTH = 0.1
 
 
 class Leaf(NamedTuple):
-    """How a leaf maps to its quantity: into ``(low, high)`` on ``scale``. A "free" leaf is the quantity itself."""
+    """How a *position*, which is any real number, maps to a quantity: by a sigmoid into ``(low, high)`` on ``scale``.
+
+    On the scale "free", the position is the quantity itself.
+    """
 
     name: str
     scale: str
@@ -95,19 +98,33 @@ QUANTITIES = tuple(quantity.name for quantity in GAMMATONE)
 OF_ANY_BANK = tuple(quantity.name for quantity in GAMMACHIRP)
 
 
-def from_leaf(raw: Tensor, leaf: Leaf) -> Tensor:
+def value_at(position: Tensor, leaf: Leaf) -> Tensor:
     """Physical values."""
     if leaf.scale == "free":
-        return raw
-    value = scales.bound(raw, leaf.low, leaf.high)
+        return position
+    value = position.sigmoid() * (leaf.high - leaf.low) + leaf.low
     if leaf.scale == "erb":
         return scales.erb_rate_to_hz(value)
     return value.exp() if leaf.scale == "log" else value
 
 
-def to_leaf(values: Tensor, leaf: Leaf) -> Tensor:
-    """The inverse of :func:`from_leaf`."""
+def position_of(values: Tensor, leaf: Leaf) -> Tensor:
+    """The inverse of :func:`value_at`, finite even at the bounds."""
     if leaf.scale == "free":
         return values
     on_scale = scales.hz_to_erb_rate(values) if leaf.scale == "erb" else values.log() if leaf.scale == "log" else values
-    return scales.unbound(on_scale, leaf.low, leaf.high)
+    return torch.logit((on_scale - leaf.low) / (leaf.high - leaf.low), eps=1e-9)
+
+
+def unit_at(position: Tensor, leaf: Leaf) -> Tensor:
+    """How far a position that starts here moves for a change of 1 in its parameter.
+
+    That change is one ERB, one neper, one radian, or the size of the starting gain. Close to a bound it is less, as the
+    sigmoid is flat there, and making up for all of that would send a value across its whole range in a few steps.
+    """
+    if leaf.name == "gain":  # One that starts at zero has no size of its own, and takes that of the others.
+        sizes = position.abs()
+        return torch.where(sizes > 0, sizes, sizes[sizes > 0].median() if sizes.any() else 1.0)
+    if leaf.scale == "free":
+        return torch.ones_like(position)
+    return 1 / ((leaf.high - leaf.low) * (position.sigmoid() * (-position).sigmoid()).clamp(min=1 / 32))

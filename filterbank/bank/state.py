@@ -1,8 +1,8 @@
 """How a bank or a layer persists.
 
-A module is its constructor's arguments, its leaves, and a few whole numbers that may change later, such as the kernel's
-length. Those decide shapes, so the module works with Python's ints and mirrors each in a buffer. Casting, averaging or
-sharding may spoil a buffer, so a state dict gets the true values anew. Files are made from the same three parts.
+A module is its constructor's arguments, its leaves with their start, and a few whole numbers that may change later,
+such as the kernel's length. Those decide shapes, so the module works with Python's ints and mirrors each in a buffer.
+Averaging or sharding may spoil a buffer, so a state dict gets the true values anew. Files are made from the same parts.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core.private_torch import SeesStateDicts
+from ..backends import choice, modes
+from ..core.private_torch import SeesStateDicts, own_buffer
 
 
 class Persistent(SeesStateDicts):
@@ -20,6 +21,8 @@ class Persistent(SeesStateDicts):
     def __init__(self) -> None:
         super().__init__()
         self._start: dict[str, Any] = {}
+        self._mirrored: dict[str, Any] = {}  # what each buffer was last known to hold
+        self._heeded = False  # whether they have been read on their present device
 
     def reset_parameters(self) -> None:
         """Go back to the values that the constructor's arguments gave. What is frozen stays frozen."""
@@ -27,10 +30,7 @@ class Persistent(SeesStateDicts):
             if isinstance(child, Persistent):
                 child.reset_parameters()
         self.restore({name: self._start[name] for name in self.stored()})
-        with torch.no_grad():
-            for name, tensor in (*self.named_parameters(recurse=False), *self.named_buffers(recurse=False)):
-                if name in self._start:
-                    tensor.copy_(_tensor(self._start[name]).to(tensor.dtype))
+        self.mirror()
 
     # The methods from here on are for the rest of this package. They are not public.
 
@@ -45,20 +45,27 @@ class Persistent(SeesStateDicts):
     def restore(self, stored: dict[str, Any]) -> None:
         """Take on, or refuse, some of those."""
 
-    def add_leaf(self, name: str, values: Tensor) -> None:
-        """Register a parameter with these CPU values, on the default device and in the default type."""
-        self._start[name], made = values.tolist(), torch.empty(values.shape)
-        leaf = (
-            _BlankLeaf.like(made.requires_grad_(), values)
-            if made.is_meta
-            else nn.Parameter(made.copy_(values.to(made.dtype)))
-        )
-        self.register_parameter(name, leaf)
-
     def add_buffers(self) -> None:
         for name, value in self.stored().items():
-            self._start[name], made = value, torch.tensor(value)
-            self.register_buffer(name, _Blank.like(made, _tensor(value)) if made.is_meta else made)
+            self._start[name] = self._mirrored[name] = value
+            self.register_buffer(name, made(torch.tensor(value, device="cpu"), torch.int64))
+
+    def mirror(self) -> None:
+        """Write the true values into the buffers."""
+        for name, value in self.stored().items():
+            if (buffer := getattr(self, name, None)) is not None:
+                buffer.data.copy_(torch.tensor(value, device="cpu"))
+            self._mirrored[name] = value
+
+    def heed_buffers(self) -> None:
+        """Take on numbers that were written straight into the buffers, as DDP writes those of the first rank.
+
+        Off the CPU, looking means waiting, so only the first call after a move looks. So does ``torch.compile``.
+        """
+        if torch.compiler.is_dynamo_compiling():
+            choice.now(Persistent._heed, self)
+        elif not modes.portable() and not modes.transformed():
+            self._heed()
 
     def check_rebuildable(self, kind: type[nn.Module]) -> None:
         """Refuse a subclass that a file, which loads as ``kind``, would not give back whole."""
@@ -72,31 +79,60 @@ class Persistent(SeesStateDicts):
             )
 
     def before_loading(self, state_dict: dict[str, Any], prefix: str) -> None:
-        self._take({name: state_dict[prefix + name] for name in self.stored() if prefix + name in state_dict})
-        self.after_saving(state_dict, prefix)
+        given = {name: state_dict[prefix + name] for name in self.stored() if prefix + name in state_dict}
+        self.restore({name: whole_numbers(buffer) for name, buffer in given.items() if not buffer.is_meta})
+        self._mirrored.update({name: value for name, value in self.stored().items() if name in given})
+        self._put(state_dict, prefix)
 
     def after_saving(self, state_dict: dict[str, Any], prefix: str) -> None:
-        for name, value in self.stored().items():
-            if prefix + name in state_dict:
-                state_dict[prefix + name] = torch.tensor(value, device=state_dict[prefix + name].device)
+        self._put(state_dict, prefix)
+
+    def after_moving(self) -> None:
+        self._heeded = False
 
     def __setattr__(self, name: str, value: Any) -> None:
         """transformers loads a model by setting each tensor in turn, and makes every parameter trainable."""
         if isinstance(value, Tensor):
-            if name.startswith("stored_") and type(value) is Tensor:
-                self._take({name: value})
+            if name.startswith("stored_") and type(value) is Tensor and name in self.stored() and not value.is_meta:
+                self.restore({name: whole_numbers(value)})
             elif isinstance(old := getattr(self, name, None), _BlankLeaf) and isinstance(value, nn.Parameter):
                 value.requires_grad_(old.requires_grad)
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__({"_mirrored": {}, "_heeded": False} | state)
         if "_start" not in state:  # The first two releases did not keep it, so the values in the pickle stand in.
-            self._start = {name: leaf.tolist() for name, leaf in self.named_parameters(recurse=False)} | self.stored()
+            self._start = self.stored()
+        if "_mirrored" not in state:
+            for name, value in self.stored().items():
+                if not hasattr(self, name):
+                    self.register_buffer(name, torch.tensor(value, device="cpu"))
+            self.mirror()
 
-    def _take(self, buffers: dict[str, Tensor]) -> None:
-        """An average of several state dicts has floats in them."""
-        self.restore({name: b.cpu().double().round().long().tolist() for name, b in buffers.items() if not b.is_meta})
+    def _heed(self) -> bool:
+        for name, known in self._mirrored.items():
+            buffer = own_buffer(self, name)
+            if type(buffer) is not Tensor or buffer.is_meta:
+                return False
+            if not buffer.is_cpu and (self._heeded or choice.capturing(buffer.device)):
+                return False
+            if (held := buffer.tolist()) != known:
+                lower = torch.tensor(known, device="cpu") - torch.tensor(held, device="cpu")
+                if lower.min() < 0 or (lower > 1 + 0.002 * buffer.cpu()).any():  # more than an average's rounding
+                    self.restore({name: whole_numbers(buffer)})
+                self._mirrored[name] = held
+        vars(self)["_heeded"] = True
+        return True
+
+    def _put(self, state_dict: dict[str, Any], prefix: str) -> None:
+        for name, value in self.stored().items():
+            if prefix + name in state_dict:
+                state_dict[prefix + name] = torch.tensor(value, device=state_dict[prefix + name].device)
+
+
+def whole_numbers(buffer: Tensor) -> Any:
+    """An average of several state dicts has floats in them."""
+    return buffer.cpu().double().round().long().tolist()
 
 
 def drifted(stored: int, true: int, share: float) -> bool:
@@ -104,8 +140,17 @@ def drifted(stored: int, true: int, share: float) -> bool:
     return 0 <= true - stored <= share * true
 
 
-def _tensor(values: Any) -> Tensor:
-    return torch.tensor(values, dtype=torch.float64, device="cpu")
+def made(values: Tensor, dtype: torch.dtype | None = None) -> Any:
+    """A tensor with these CPU values, on the default device. Without a type, it is a parameter of the default one."""
+    empty = torch.empty(values.shape, dtype=dtype)
+    if empty.is_meta:
+        return _Blank.like(empty, values) if dtype else _BlankLeaf.like(empty.requires_grad_(), values)
+    return empty.copy_(values) if dtype else nn.Parameter(empty.copy_(values))
+
+
+def was_blank(tensor: Tensor) -> bool:
+    """Does it hold starting values only because it was made in the likeness of a tensor on the meta device?"""
+    return hasattr(tensor, "from_blank")
 
 
 class _Blank(Tensor):
@@ -131,6 +176,7 @@ class _Blank(Tensor):
         out = nn.Parameter.__torch_function__(function, types, args, kwargs or {})  # as for a plain tensor
         if function is torch.empty_like and (start := getattr(args[0], "start", None)) is not None:
             out.detach().copy_(start.to(out.dtype))
+            out.from_blank = True
         return out
 
 

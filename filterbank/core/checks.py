@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from . import private_torch
+
 
 def whole(name: str, value: Any, minimum: int = 1) -> int:
     """``value`` as an int of at least ``minimum``. 16000.0 passes; 16000.5 and True do not."""
@@ -76,4 +78,17 @@ def signal(name: str, x: Tensor, filters: int = 0) -> None:
     if filters > 0 and (x.dim() < 2 or x.size(-2) != filters):
         raise ValueError(
             f"{name} must have shape (..., {filters}, time) for a bank of {filters} filters, got {list(x.shape)}"
+        )
+
+
+def audio(name: str, x: Tensor) -> None:
+    """As :func:`signal`, for a whole recording or a batch of them. It also refuses one that is (samples, channels)."""
+    signal(name, x)
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+        if torch.jit.is_tracing() or private_torch.exporting():
+            return
+    if x.dim() > 1 and 0 < x.size(-1) <= 8 and x.size(-2) >= 256:
+        raise ValueError(
+            f"{name} has shape {list(x.shape)}, but time must be the last axis; soundfile and SciPy put the channels "
+            "there, so pass audio.transpose(-1, -2)"
         )

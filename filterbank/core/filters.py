@@ -28,12 +28,16 @@ class Recipe(NamedTuple):
     """All that makes a bank's taps: ``size`` samples of each filter, over the ``Z`` that ``norm`` names.
 
     ``ends`` says how many of those each filter can ever need: all, unless the bank has been fixed for export.
+
+    Under ``torch.compile`` a recipe may be *open*. Its ``size`` is then 0, and the true one is in ``found``, a number
+    on the CPU that only a custom operation can read. So the graph serves whatever length the filters come to need.
     """
 
     filters: Filters
     size: int
     norm: str
     ends: list[int]
+    found: Tensor | None = None
 
 
 def rows(filters: Filters) -> list[Tensor]:

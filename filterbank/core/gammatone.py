@@ -12,8 +12,6 @@ from torch import Tensor
 
 from .filters import Filters
 
-OUTGROWN = 1e-10  # About where the cut shows in the response, so that the recursion can no longer stand in for it.
-
 
 def sample_numbers(size: int, like: Tensor) -> Tensor:
     """``1 .. size``."""
@@ -70,8 +68,8 @@ def ends(filters: Filters, size: int) -> list[int]:
 
 
 def outgrown(order: Tensor, decay: Tensor, size: int) -> bool:
-    """Does some envelope keep over ``OUTGROWN`` of its energy past ``size`` taps?"""
-    return bool(torch.special.gammaincc(2 * order - 1, decay * (2 * size)).max() > OUTGROWN)
+    """Does some envelope keep over 1e-11 of its energy past ``size`` taps?"""
+    return bool(torch.special.gammaincc(2 * order - 1, decay * (2 * size)).max() > 1e-11)
 
 
 def lost_energy(filters: Filters, size: int) -> Tensor:

@@ -26,7 +26,7 @@ _SEES_EXPORT = _has("compiler._is_exporting_flag")
 _SEES_TRANSFORMS = _has("_C._are_functorch_transforms_active") and _has("autograd.forward_ad._current_level")
 _SEES_DISPATCH_MODES = _has("_C._len_torch_dispatch_stack")
 _ASSERTS_ON_DEVICE = _has("_assert_async")
-HAS_TABLES = {"_modules", "_parameters"} <= set(vars(nn.Module()))
+HAS_TABLES = {"_modules", "_parameters", "_buffers"} <= set(vars(nn.Module()))
 
 
 def exporting() -> bool:
@@ -75,6 +75,11 @@ def own_parameters(module: nn.Module) -> list[Any]:
     return [*module._parameters.values()] if HAS_TABLES else [*module.parameters(recurse=False)]
 
 
+def own_buffer(module: nn.Module, name: str) -> Any:
+    """``getattr`` in a twentieth of the time, likewise."""
+    return module._buffers[name] if HAS_TABLES else getattr(module, name)
+
+
 def parameter_table(module: nn.Module) -> dict[str, Any]:
     """The dictionary in which a module keeps its own parameters. It needs ``HAS_TABLES``."""
     return module._parameters
@@ -86,20 +91,39 @@ def replace_children(module: nn.Module, children: dict[str, nn.Module]) -> None:
 
 
 class SeesStateDicts(nn.Module):
-    """A module that may edit a state dict on its way in or out.
+    """A module that may edit a state dict on its way in or out, and whose integer buffers no cast can change.
 
     The public hooks can't serve, since a shallow copy shares them with its original, and they fail once that is gone.
     """
 
+    _version = 2  # torch notes this in a state dict, where releases before 0.2 have 1.
+
+    def upgrade(self, state_dict: dict[str, Any], prefix: str, version: int | None) -> None:
+        """Convert an earlier release's entries. ``version`` is ``None`` if the state dict has lost torch's notes."""
+
     def before_loading(self, state_dict: dict[str, Any], prefix: str) -> None:
         """Check or edit torch's copy of the state dict, whose keys for this module start with ``prefix``."""
+
+    def after_moving(self) -> None:
+        """The module has been through ``to``, ``to_empty`` or the like."""
 
     def after_saving(self, state_dict: dict[str, Any], prefix: str) -> None:
         """Edit this module's entries."""
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _apply(self, fn: Any, *args: Any, **kwargs: Any) -> Any:
+        """``Module.type`` casts integers too, unlike ``to``, ``half`` and ``bfloat16``."""
+        whole = {name: kept for name, kept in self.named_buffers(recurse=False) if kept.dtype == torch.int64}
+        super()._apply(fn, *args, **kwargs)
+        for name, now in list(self.named_buffers(recurse=False)):
+            if name in whole and now.dtype != torch.int64:
+                self.register_buffer(name, whole[name].to(now.device))
+        self.after_moving()
+        return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, notes: Any, *args: Any) -> None:
+        self.upgrade(state_dict, prefix, notes.get("version"))
         self.before_loading(state_dict, prefix)
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        super()._load_from_state_dict(state_dict, prefix, notes, *args)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

@@ -1,4 +1,4 @@
-"""Frequency scales, among them Glasberg and Moore's ERB (1990), and the smooth map that keeps a value in bounds."""
+"""Frequency scales, among them Glasberg and Moore's ERB (1990)."""
 
 import math
 from collections.abc import Callable
@@ -52,13 +52,3 @@ def bandwidth_of(width: Tensor, order: Tensor) -> Tensor:
 def erb_bandwidth(hz: Tensor, order: Tensor) -> Tensor:
     """The ``bandwidth`` at which a gammatone of this order is one ERB wide."""
     return bandwidth_of(erb(hz), order)
-
-
-def bound(raw: Tensor, low: float, high: float) -> Tensor:
-    """Map the real line onto ``(low, high)``, with slope 1 in the middle."""
-    return torch.sigmoid(raw * (4 / (high - low))) * (high - low) + low
-
-
-def unbound(value: Tensor, low: float, high: float) -> Tensor:
-    """The inverse of :func:`bound`, finite even at the bounds."""
-    return torch.logit((value - low) / (high - low), eps=1e-9) * ((high - low) / 4)

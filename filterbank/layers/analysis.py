@@ -8,7 +8,7 @@ from torch import Tensor
 from ..bank import Gammatone
 from ..core import checks
 from ..core.polyphase import checked_stride, stride_argument
-from ..ops import convolve, strided, taps
+from ..ops import convolve, open_length, strided, taps
 from ..ops.convolve import Span
 from .base import as_rows, from_rows
 from .streaming import StreamLayer, accepted
@@ -38,17 +38,24 @@ class Analysis(StreamLayer):
         self.mode = mode
         self.analytic = bool(analytic)
         self.stride = checked_stride(stride)
+        if mode == "full":
+            bank.length.tails = bank.length.size
 
     def forward(self, x: Tensor) -> Tensor:
         """``(..., T)`` audio to ``(..., C, ceil(T / stride))`` bands. Under ``"full"``, ``T`` grows by ``K - 1``."""
-        checks.signal("audio", x)
-        rows = as_rows(self._working(x), 1)
-        tail = self.bank.kernel_size - 1 if self.mode == "full" else 0
-        if self.stride > 1:
-            out = strided.analyse(rows, self._taps(rows.dtype), 0, tail, self.stride, self.engine)
+        checks.audio("audio", x)
+        rows, full = as_rows(self._working(x), 1), self.mode == "full"
+        recipe = self._recipe(not full)
+        if not torch.jit.is_scripting() and recipe.found is not None:
+            out = open_length.analyse(rows, recipe, self.analytic, self.stride, self.engine)
         else:
-            span = Span(0, x.size(-1) + tail, False)
-            out = convolve.convolve(rows[:, None], self._taps(rows.dtype), span, self.engine)
+            filters, tail = taps.taps(recipe, rows.dtype, self.analytic, self.engine), recipe.size - 1 if full else 0
+            if full and self.bank.length.tails not in (0, recipe.size):
+                self.bank.length.tails = recipe.size
+            if self.stride > 1:
+                out = strided.analyse(rows, filters, 0, tail, self.stride, self.engine)
+            else:
+                out = convolve.convolve(rows[:, None], filters, Span(0, x.size(-1) + tail, False), self.engine)
         return from_rows(out if self.analytic else out.to(self._result_dtype(x)), x, 1)
 
     def step(self, chunk: Tensor, state: Any = None) -> tuple[Tensor, Any]:
@@ -59,7 +66,7 @@ class Analysis(StreamLayer):
         checks.signal("chunk", chunk)
         working, stream = self._stream(chunk, self.analytic, self.stride)
         kind = strided.State if self.stride > 1 else convolve.State
-        out, state = stream.step(working, accepted(state, kind, lambda old: convolve.State(old.past)))
+        out, state = stream.step(working, accepted(state, kind))
         return out if self.analytic or working is chunk else out.to(self._result_dtype(chunk)), state
 
     def arguments(self) -> dict[str, Any]:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from ..backends import cache, choice, modes
-from ..bank import Gammachirp, Gammatone, check_bank, length
+from ..bank import Gammachirp, Gammatone, check_bank
 from ..core import checks, limits
 from ..core.filters import Recipe, mapped
-from ..core.private_torch import own_parameters
+from ..core.private_torch import own_buffer, own_parameters
 from ..ops import taps
 from .file import Saveable
 
@@ -19,13 +19,14 @@ def bank_key(bank: Gammatone, settings: tuple[Any, ...], also: Any = None) -> ca
     """For a result that depends on the bank, these settings, and the parameters of the module ``also``."""
     if type(bank) not in (Gammatone, Gammachirp):  # A subclass's taps may depend on anything.
         return None
-    leaves, detached = own_parameters(bank), bank.is_detached
+    leaves, starts, detached = own_parameters(bank), [own_buffer(bank, "stored_start")], bank.is_detached
     if also is not None:
         if type(also).__name__ != "PCEN":
             return None
         leaves, detached = leaves + own_parameters(also), detached and also.is_detached
+        starts.append(own_buffer(also, "stored_start"))
     form = bank.length.size, bank.sample_rate, bank.norm, bank.carrier, bank.samples_per_period
-    return cache.key(leaves, detached, (*form, *settings))
+    return cache.key(leaves, starts, detached or modes.in_worker(), (*form, *settings))
 
 
 class BankLayer(Saveable):
@@ -40,7 +41,7 @@ class BankLayer(Saveable):
         size = bank.n_filters if engine == "masked" else 0
         limits.enforce(
             "the masked engine's weight (filters x filters x taps)",
-            size * size * bank.kernel_size,
+            size * size * bank.length.size,
             limits.MASKED_WEIGHT,
             'use engine="auto", which gives the same result',
         )
@@ -48,20 +49,20 @@ class BankLayer(Saveable):
     def arguments(self) -> dict[str, Any]:
         return {"engine": self.engine}
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self, may_be_open: bool = False) -> Recipe:
         """The bank's recipe. While it stays the same and wants no gradient, it is made and normalised only once."""
         if not torch.jit.is_scripting():
-            return self._eager_recipe()
+            return self._eager_recipe(may_be_open)
         return self.bank.recipe()
 
     @torch.jit.unused
-    def _eager_recipe(self) -> Recipe:
-        key = None if self.engine in ("masked", "grouped") else self._key(())
+    def _eager_recipe(self, may_be_open: bool) -> Recipe:
+        if self.engine in ("masked", "grouped"):
+            return self.bank.recipe()
+        key = self._key(())
 
         def make() -> Recipe:
-            recipe = self.bank.recipe()
-            if recipe.filters.order.is_cpu and modes.eager():  # Elsewhere, looking is dear or impossible.
-                length.watch(self.bank.length, recipe.filters.order.detach(), recipe.filters.decay.detach())
+            recipe = self.bank.recipe(may_be_open)
             if key is None:
                 return recipe
             return taps.normalised(recipe._replace(filters=mapped(recipe.filters, torch.clone)), self.engine)

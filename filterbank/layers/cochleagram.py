@@ -1,22 +1,19 @@
 """Audio to frames of energy."""
 
 import warnings
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..backends import modes
 from ..bank import Gammatone
 from ..core import checks, limits, streams
 from ..ops import energy, pcen
-from ..ops.energy.stream import state_after
 from . import compression as compress
 from .base import as_rows, from_rows
 from .framed import FrameLayer
-from .streaming import StreamLayer, StreamState, accepted
-
-Lengths = TypeVar("Lengths", int, Tensor)
+from .padding import Lengths, checked_counts, per_row, within
+from .streaming import StreamLayer, accepted
 
 
 class State(NamedTuple):
@@ -88,20 +85,17 @@ class Cochleagram(FrameLayer, StreamLayer):
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         """``(..., T)`` audio to ``(..., C, frames)`` compressed energies.
 
-        If the items are padded, give their ``lengths`` as ``(...)`` integers. Each then gives the frames that it would
-        alone, followed by silent ones.
+        If the items are padded, give their ``lengths`` as integers, whose shape is ``(...)`` or a beginning of it. Each
+        item then gives the frames that it would alone, followed by silent ones.
         """
-        checks.signal("audio", x)
-        rows, hop = as_rows(self._working(x), 1), self.hop_length
+        checks.audio("audio", x)
+        rows, recipe, hop = as_rows(self._working(x), 1), self._recipe_and_advances(True), self.hop_length
         if lengths is not None:
-            if not torch.jit.is_scripting():
-                lengths = checked_lengths(lengths, x)
-            lengths = lengths.reshape(-1, 1)
-            rows = torch.where(torch.arange(rows.size(1), dtype=torch.int64, device=x.device) < lengths, rows, 0.0)
-        frames = self._energy(rows, self.framing(rows.size(1)))
+            lengths = per_row(lengths, x)
+            rows = within(rows, lengths)
+        frames = energy.energy(rows, recipe, self.framing(rows.size(1), recipe.size), self.engine)
         if lengths is not None:
-            starts = torch.arange(frames.size(2), dtype=torch.int64, device=x.device) * hop
-            frames = torch.where((starts < lengths + int(self.center))[:, None], frames, 0.0)
+            frames = within(frames, (lengths + hop - 1 + int(self.center)) // hop)
         out = self._compress(frames) if self.pcen is None else self.pcen(frames)
         return from_rows(out.to(self._result_dtype(x)), x, 1)
 
@@ -114,7 +108,7 @@ class Cochleagram(FrameLayer, StreamLayer):
         compressor = self.pcen
         settings = self.hop_length, self.win_length, self.center, compressor and compressor.eps, *self.advances
         working, (first, second) = self._stream(chunk, *settings, also=compressor)
-        heard, smoothed = accepted(state, State, self._upgraded) or (None, None)
+        heard, smoothed = accepted(state, State) or (None, None)
         frames, after = first.step(working, heard)
         if second is None:
             out = self._compress(frames)
@@ -126,18 +120,18 @@ class Cochleagram(FrameLayer, StreamLayer):
         """How many frames audio of this many samples gives: for an int, or for each of a tensor of them."""
         return (checked_counts(lengths) + self.hop_length - 1 + self.center) // self.hop_length
 
-    def framing(self, length: int) -> energy.Framing:
-        """Where the frames of ``length`` samples lie."""
+    def framing(self, length: int, size: int | None = None) -> energy.Framing:
+        """Where the frames of ``length`` samples lie, for filters of ``size`` taps or of the bank's present number."""
         hop, win = self.hop_length, self.win_length
-        return self._framing(
-            hop, win, win - win // 2 if self.center else hop, (length + hop - 1 + int(self.center)) // hop
-        )
+        end, count = win - win // 2 if self.center else hop, (length + hop - 1 + int(self.center)) // hop
+        return self._framing(self.bank.length.size if size is None else size, hop, win, end, count)
 
     def uncompressed(self) -> "Cochleagram":
         """A layer on the same bank that gives this one's energies."""
         changed: dict[str, Any] = {"compression": None}
         layer = Cochleagram(self.bank, **self.arguments() | changed)
         layer.advances[:] = self.advances
+        layer.mirror()
         return layer
 
     def arguments(self) -> dict[str, Any]:
@@ -151,18 +145,15 @@ class Cochleagram(FrameLayer, StreamLayer):
         self.fixed_stream = FixedStream(self.fixed_stream[0]), self.fixed_stream[1]
 
     def _new_stream(self, dtype: torch.dtype, reused: bool) -> tuple[energy.Stream, pcen.Stream | None]:
-        first, after = energy.Stream(self._recipe(), self.framing(0), self.engine, dtype, reused), self.pcen
+        recipe = self._recipe_and_advances(False)
+        first, after = energy.Stream(recipe, self.framing(0, recipe.size), self.engine, dtype, reused), self.pcen
         return first, None if after is None else pcen.Stream(after.values(dtype), after.eps, after.engine, reused)
 
-    def _upgraded(self, old: StreamState) -> State:
-        if self.pcen is None or old.smoothed is None:
-            return State(state_after(old.past, old.seen), None)
-        smoothing = self.pcen.smoothing.detach().double()
-        weight = (1 - (1 - smoothing) ** self.framing(0).complete(old.seen)) / smoothing
-        return State(
-            state_after(old.past, old.seen),
-            pcen.State(torch.stack([old.totals, weight.to(old.totals).expand_as(old.totals)])),
-        )
+    def upgrade(self, state_dict: dict[str, Any], prefix: str, version: int | None) -> None:
+        """PCEN's entries are of the same release as the bank's, which say more."""
+        if self.pcen is not None and self.bank.is_absolute(state_dict, prefix + "bank."):
+            state_dict.pop(prefix + "pcen.stored_start", None)
+            self.pcen.upgrade(state_dict, prefix + "pcen.", 1)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"center": False, "advances": []} | state)  # Version 1 had neither.
@@ -174,26 +165,3 @@ class Cochleagram(FrameLayer, StreamLayer):
         if kind == "power":
             return compress.power(frames)
         return compress.log(frames) if kind == "log" else compress.decibels(frames)
-
-
-def checked_counts(lengths: Lengths) -> Lengths:
-    if not isinstance(lengths, Tensor):
-        return lengths if isinstance(lengths, torch.SymInt) else checks.whole("lengths", lengths, 0)
-    if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
-        raise TypeError(f"lengths must count samples, as integers, got {lengths.dtype}")
-    return lengths
-
-
-def checked_lengths(given: Tensor, x: Tensor) -> Tensor:
-    if torch.jit.is_tracing():
-        return given
-    lengths = checked_counts(given if isinstance(given, Tensor) else torch.as_tensor(given))
-    if lengths.shape != x.shape[:-1]:
-        raise ValueError(
-            f"lengths must have the audio's leading shape, {list(x.shape[:-1])}, got {list(lengths.shape)}"
-        )
-    if lengths.is_cpu and not torch.compiler.is_compiling() and not modes.transformed():
-        wrong = lengths[(lengths < 0) | (lengths > x.size(-1))]
-        if len(wrong):
-            raise ValueError(f"lengths must be from 0 to the audio's {x.size(-1)} samples, got {int(wrong[0])}")
-    return lengths.to(x.device, non_blocking=x.is_cuda and lengths.is_cpu)  # MPS might read it once it is freed.

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ..backends.precision import floored
+from ..bank.quantities import Leaf
+from ..bank.trained import Trained
 from ..core import checks, limits
 from ..ops import pcen
 from ..ops.energy.framing import FLOOR
@@ -14,10 +16,10 @@ from .base import as_rows, from_rows
 from .file import Saveable
 
 _BOUNDS = {"smoothing": (pcen.MIN_SMOOTHING, 1.0), "alpha": (0.01, 1.0), "delta": (1e-3, 1e3), "root": (0.01, 1.0)}
-_LOGS = [(math.log(low), math.log(high / low)) for low, high in _BOUNDS.values()]
+_MAPS = [Leaf(name, "log", math.log(low), math.log(high)) for name, (low, high) in _BOUNDS.items()]
 
 
-class PCEN(Saveable):
+class PCEN(Trained, Saveable):
     """Per-channel energy normalisation (Wang et al., 2017), with four trained values per filter.
 
     ``(E / (eps + M)^alpha + delta)^root - delta^root`` for non-negative ``(..., C, frames)`` energies. ``M`` is the
@@ -42,7 +44,7 @@ class PCEN(Saveable):
     raw_alpha: nn.Parameter
     raw_delta: nn.Parameter
     raw_root: nn.Parameter
-    _logs: list[tuple[float, float]]
+    _maps: list[Leaf]
 
     def __init__(
         self,
@@ -58,35 +60,33 @@ class PCEN(Saveable):
         self.n_filters = checks.whole("n_filters", n_filters)
         limits.enforce("n_filters", self.n_filters, limits.FILTERS, "use fewer filters")
         self.eps = checks.number("eps", eps, 1e-30)
-        self.is_detached = False  # True in a view made by `detached`.
-        self.engine = "auto"
+        self.engine, values = "auto", {}
         for (name, (low, high)), value in zip(_BOUNDS.items(), (smoothing, alpha, delta, root), strict=True):
             if not low <= checks.number(name, value) <= high:
                 raise ValueError(f"{name} must be from {low:g} to {high:g}, got {value!r}")
             share = min(max(math.log(value / low) / math.log(high / low), 1e-6), 1 - 1e-6)
-            raw = torch.full((self.n_filters,), math.log(share / (1 - share)), dtype=torch.float64, device="cpu")
-            self.add_leaf(f"raw_{name}", raw)
-        self._logs = _LOGS  # Plain numbers, since moving, casting or emptying a module can spoil a buffer.
+            values[name] = torch.full((self.n_filters,), low * (high / low) ** share, dtype=torch.float64, device="cpu")
+        self.add_leaves(_MAPS, values)
 
     @property
     def smoothing(self) -> Tensor:
         """``(C,)`` weights of the newest frame in the running mean."""
-        return self.values(self.raw_root.dtype)[0]
+        return self.value("smoothing")
 
     @property
     def alpha(self) -> Tensor:
         """``(C,)`` strengths of the gain control."""
-        return self.values(self.raw_root.dtype)[1]
+        return self.value("alpha")
 
     @property
     def delta(self) -> Tensor:
         """``(C,)`` offsets before the root."""
-        return self.values(self.raw_root.dtype)[2]
+        return self.value("delta")
 
     @property
     def root(self) -> Tensor:
         """``(C,)`` exponents."""
-        return self.values(self.raw_root.dtype)[3]
+        return self.value("root")
 
     def forward(self, energy: Tensor) -> Tensor:
         """``(..., C, frames)`` energies, which are not negative, to normalised values of the same shape."""
@@ -100,44 +100,40 @@ class PCEN(Saveable):
         return f"{self.n_filters} filters"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
         if "_detached" in state:  # Pickled by version 1, which kept the cochleagram's engine here.
-            self.is_detached, self.engine = vars(self).pop("_detached"), vars(self).pop("_engine")
-            self._logs = _LOGS
+            state |= {"is_detached": state.pop("_detached"), "engine": state.pop("_engine")}
+        state.pop("_logs", None)
+        super().__setstate__(state | {"_maps": _MAPS})
 
     def arguments(self) -> dict[str, Any]:
         return {"n_filters": self.n_filters, "eps": self.eps}
 
-    def physical(self) -> dict[str, Tensor]:
-        shares = torch.stack(self.leaves()).detach().cpu().double().sigmoid()
-        rows = zip(_BOUNDS.items(), shares, strict=True)
-        return {name: (low * (high / low) ** share).clamp(low, high) for (name, (low, high)), share in rows}
+    def learned(self) -> dict[str, Any]:
+        """For a file: lists of each physical value, and of the names that train."""
+        values = {name: row.cpu().double().clamp(*_BOUNDS[name]).tolist() for name, row in self.physical().items()}
+        return values | {"trainable": [name for name in _BOUNDS if self.leaf(name).requires_grad]}
 
-    def training_names(self) -> list[str]:
-        return [name for name, leaf in zip(_BOUNDS, self.leaves(), strict=True) if leaf.requires_grad]
-
-    @torch.no_grad()
-    def assign(self, learned: dict[str, Any], trainable: Any) -> None:
-        """Check a file's lists of physical values and of the names that train, and take them on."""
+    def relearn(self, learned: dict[str, Any]) -> None:
+        """Check those, and take them on."""
+        trainable = learned["trainable"]
         if not isinstance(trainable, list) or not all(name in list(_BOUNDS) for name in trainable):
             raise ValueError(f"trainable must be a list of some of {', '.join(_BOUNDS)}, got {trainable!r:.60}")
-        for leaf, (name, (low, high)) in zip(self.leaves(), _BOUNDS.items(), strict=True):
+        for name, (low, high) in _BOUNDS.items():
             values = [checks.number(name, value) for value in checks.per_filter(name, learned[name], self.n_filters)]
             if not low <= min(values) <= max(values) <= high:
                 raise ValueError(f"{name} must be from {low:g} to {high:g}, got {min(values):g} to {max(values):g}")
-            logs = torch.tensor(values, dtype=torch.float64, device="cpu").div(low).log()
-            leaf.copy_(torch.logit(logs / math.log(high / low), eps=1e-12).to(leaf.dtype)).requires_grad_(
-                name in trainable
-            )
+            self.restart({name: torch.tensor(values, dtype=torch.float64, device="cpu")})
+            self.leaf(name).requires_grad_(name in trainable)
 
     def leaves(self) -> list[Tensor]:
         return [self.raw_smoothing, self.raw_alpha, self.raw_delta, self.raw_root]
 
+    def absolute_unit(self, leaf: Leaf) -> float:
+        return 1.0
+
     def values(self, dtype: torch.dtype) -> Tensor:
         """Rows of smoothing, alpha, delta and root, as the operation takes them."""
-        raw = torch.stack(self.leaves())
-        shares = (raw.detach() if self.is_detached else raw).to(dtype).sigmoid().unbind()
-        return torch.stack([shares[row] * span + low for row, (low, span) in enumerate(self._logs)]).exp()
+        return torch.stack(list(self.physical().values())).to(dtype)
 
 
 def log(energy: Tensor, floor: float = FLOOR) -> Tensor:

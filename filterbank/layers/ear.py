@@ -51,7 +51,7 @@ class Ear(Saveable):
 
     def forward(self, x: Tensor) -> Tensor:
         """``(..., 32, frames)`` levels in dB above threshold, for ``(..., T)`` audio."""
-        checks.signal("audio", x)
+        checks.audio("audio", x)
         losses, length = torch.tensor(self.audiogram, dtype=torch.float64, device="cpu"), x.size(-1)
         shape, count = audiograms.leading_shape(x.shape, losses.shape), -(-length // self.hop_length)
         if not shape.numel() * length:

@@ -10,10 +10,9 @@ from ..backends import cache, modes
 from ..backends.precision import widest
 from ..bank import Gammatone
 from ..core import checks, limits
-from ..ops import equalize, taps
-from ..ops.equalize.stream import position_after
+from ..ops import equalize, open_length, taps
 from .base import as_rows, from_rows
-from .streaming import StreamLayer, StreamState, accepted
+from .streaming import StreamLayer, accepted
 
 
 class GainLayer(StreamLayer):
@@ -55,7 +54,10 @@ class GainLayer(StreamLayer):
 
     def _new_bands(self) -> Tensor:
         """In float64, since a share far down the skirts is a ratio of faint numbers."""
-        return equalize.bands(taps.taps(self._recipe(), widest(self.bank.device), False, "auto"), self.delay)
+        recipe, dtype = self._recipe(True), widest(self.bank.device)
+        if not torch.jit.is_scripting() and recipe.found is not None:
+            return open_length.bands(recipe, self.delay)
+        return equalize.bands(taps.taps(recipe, dtype, False, "auto"), self.delay)
 
     def _new_stream(self, dtype: torch.dtype, reused: bool) -> Any:
         return equalize.Stream(self._bands().to(dtype), self.hop_length, self.engine, reused)
@@ -83,7 +85,7 @@ class Equalizer(GainLayer):
 
     def forward(self, x: Tensor, gains: Tensor) -> Tensor:
         """``(..., T)`` audio, ``delay`` samples late. The gains are factors on amplitude."""
-        checks.signal("audio", x)
+        checks.audio("audio", x)
         checks.signal("gains", gains, self.bank.n_filters)
         hop, length = self.hop_length, x.size(-1)
         count = (length + hop - 1) // hop
@@ -106,7 +108,7 @@ class Equalizer(GainLayer):
         if gains.shape[:-2] != chunk.shape[:-1]:
             self._check_gains(gains, chunk, gains.size(-1))
             working, frames = broadcast(working, frames)
-        state = accepted(state, equalize.State, self._upgraded)
+        state = accepted(state, equalize.State)
         out, state = stream.step(working, frames, state)
         return out if working is chunk else out.to(torch.promote_types(self._result_dtype(chunk), gains.dtype)), state
 
@@ -119,11 +121,6 @@ class Equalizer(GainLayer):
                 f"{[*x.shape[:-1], self.bank.n_filters, count]}, got {list(gains.shape)}; a cochleagram with "
                 "that hop_length, and without center or align, has such frames"
             )
-
-    def _upgraded(self, old: StreamState) -> equalize.State:
-        shape, position = (*old.past.shape[:-1], self.bank.n_filters, 2), position_after(*old.seen, self.hop_length)  # type: ignore[call-arg]
-        gains = old.past.new_zeros(shape) if old.smoothed is None else old.totals.reshape(shape)
-        return equalize.State(old.past, gains, torch.tensor(position, dtype=torch.float32, device="cpu"))
 
 
 def broadcast(x: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:

@@ -41,8 +41,6 @@ def state(layer: Saveable) -> dict[str, Any]:
     """What the arguments and the bank do not give."""
     found = {name.removeprefix("stored_"): value for name, value in layer.stored().items()}
     if (pcen := pcen_of(layer)) is not None:
-        found |= {name: values.tolist() for name, values in pcen.physical().items()} | {
-            "trainable": pcen.training_names()
-        }
+        found |= pcen.learned()
         found |= {} if pcen is layer else {"eps": pcen.eps}
     return found

@@ -4,10 +4,10 @@ import copy
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..bank import Gammatone
 from ..core import checks, limits
+from ..core.filters import Recipe
 from ..ops import energy
 from .base import BankLayer
 
@@ -32,13 +32,19 @@ class FrameLayer(BankLayer):
             limits.enforce("an advance", max(samples), limits.TAPS, "it counts samples")
             self.advances[:] = samples
 
-    def _framing(self, hop: int, win: int, end: int, count: int) -> energy.Framing:
+    def _recipe_and_advances(self, may_be_open: bool) -> Recipe:
+        if not torch.jit.is_scripting():
+            self._heed_advances()
+        return self._recipe(may_be_open)
+
+    @torch.jit.unused
+    def _heed_advances(self) -> None:
+        self.heed_buffers()
+
+    def _framing(self, size: int, hop: int, win: int, end: int, count: int) -> energy.Framing:
         """Frames whose first, before any advance, ends at sample ``end``."""
         most = max(self.advances) if len(self.advances) > 0 else 0
-        return energy.Framing(self.bank.kernel_size, hop, win, end + most, count, [most - a for a in self.advances])
-
-    def _energy(self, rows: Tensor, framing: energy.Framing) -> Tensor:
-        return energy.energy(rows, self._recipe(), framing, self.engine)
+        return energy.Framing(size, hop, win, end + most, count, [most - a for a in self.advances])
 
 
 @torch.no_grad()

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..core import checks, limits
@@ -20,6 +19,7 @@ class HairCell(Saveable):
         order: Of the low-pass, up to 16.
         stride: Samples 0, ``stride``, ``2 stride`` and so on are kept, ``ceil(T / stride)`` in all.
 
+    >>> import torch
     >>> HairCell(16000, stride=4)(torch.randn(2, 8, 1000)).shape
     torch.Size([2, 8, 250])
     """
@@ -48,10 +48,7 @@ class HairCell(Saveable):
     def step(self, chunk: Tensor, state: haircell.State | None = None) -> tuple[Tensor, haircell.State]:
         """Take the next ``(..., C, n)`` samples of a stream. Returns their envelopes, and the next state."""
         checks.signal("chunk", chunk)
-        state = accepted(
-            state, haircell.State, lambda old: haircell.State(old.past, torch.tensor(-old.seen % self.stride))
-        )
-        return haircell.step(chunk, state, self._lowpass, self.stride, self.engine)
+        return haircell.step(chunk, accepted(state, haircell.State), self._lowpass, self.stride, self.engine)
 
     def arguments(self) -> dict[str, Any]:
         return {"sample_rate": self.sample_rate, "cutoff": self.cutoff, "order": self.order, "stride": self.stride}

@@ -64,11 +64,12 @@ class HearingLoss(GainLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         """``(..., T)`` audio as the listener hears it. The audiogram's leading axes broadcast with the audio's."""
-        checks.signal("audio", x)
+        checks.audio("audio", x)
         if not torch.jit.is_scripting() and not modes.portable():
             audiograms.leading_shape(x.shape, self._shape)
         rows, hop = as_rows(self._working(x), 1), self.hop_length
-        frames = energy.energy(rows, self._wide(), self._framing((x.size(-1) + hop - 1) // hop), self.engine)
+        wide = self._wide(True)
+        frames = energy.energy(rows, wide, self._framing(wide.size, (x.size(-1) + hop - 1) // hop), self.engine)
         gains = self._gains(from_rows(frames, x, 1), self._exponents().to(frames.dtype))
         return self._equalized(x, gains).to(self._result_dtype(x))
 
@@ -78,7 +79,7 @@ class HearingLoss(GainLayer):
         working, (levels, equalizer, exponents) = self._stream(chunk, self.hop_length, self.delay)
         if exponents.dim() > 2:
             audiograms.leading_shape(chunk.shape, self._shape)
-        heard, played = accepted(state, State, None) or (None, None)
+        heard, played = accepted(state, State) or (None, None)
         frames, heard = levels.step(working, heard)
         gains = self._gains(frames, exponents)
         out, played = equalizer.step(*(broadcast(working, gains) if exponents.dim() > 2 else (working, gains)), played)
@@ -98,28 +99,27 @@ class HearingLoss(GainLayer):
         self.fixed_stream = FixedStream(self.fixed_stream[0]), *self.fixed_stream[1:]
 
     def _new_stream(self, dtype: torch.dtype, reused: bool) -> tuple[energy.Stream, equalize.Stream, Tensor]:
-        levels = energy.Stream(taps.normalised(self._wide(), self.engine), self._framing(0), self.engine, dtype, reused)
+        wide = taps.normalised(self._wide(False), self.engine)
+        levels = energy.Stream(wide, self._framing(wide.size, 0), self.engine, dtype, reused)
         return levels, super()._new_stream(dtype, reused), self._exponents().to(dtype)
 
-    def _wide(self) -> Recipe:
+    def _wide(self, may_be_open: bool) -> Recipe:
         """Through the bank's own filters, a tone between two centres would read low, and the law would magnify that."""
-        own = self._recipe()
+        own = self._recipe(may_be_open)
         f = own.filters
         wide = Filters(torch.ones_like(f.amplitude), f.order, 3 * f.decay, f.omega, f.phase, f.chirp)
-        return Recipe(wide, own.size, "analytic", own.ends)
+        return Recipe(wide, own.size, "analytic", own.ends, own.found)
 
-    def _framing(self, count: int) -> energy.Framing:
+    def _framing(self, size: int, count: int) -> energy.Framing:
         """Windows of 10 ms or two hops, held back so that each is centred on the audio that gets its gain."""
         hop = self.hop_length
         win = max(2 * hop, self.bank.sample_rate // 100)
         lag = self.delay - win // 2
-        return energy.Framing(
-            self.bank.kernel_size, hop, win, hop, count, [lag] * (self.bank.n_filters if lag > 0 else 0)
-        )
+        return energy.Framing(size, hop, win, hop, count, [lag] * (self.bank.n_filters if lag > 0 else 0))
 
     def _exponents(self) -> Tensor:
         """``(..., C, 1)``: the dB of gain for each dB of a band's level."""
-        centres = self._recipe().filters.omega * (self.bank.sample_rate / (2 * math.pi))
+        centres = self._recipe(True).filters.omega * (self.bank.sample_rate / (2 * math.pi))
         losses = torch.tensor(self._losses, dtype=centres.dtype, device=centres.device).view(self._shape)
         loss = audiograms.interpolated(losses, self._frequencies, centres).clamp(0, 100)
         return (loss / (105 - loss))[..., None]

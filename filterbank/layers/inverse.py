@@ -11,6 +11,7 @@ from ..backends import cache, modes
 from ..backends.precision import widest
 from ..bank import Gammatone, check_bank
 from ..core import checks, polyphase
+from ..core.filters import Recipe
 from ..core.sizes import fft_size
 from ..ops import taps as make
 from .base import as_rows, bank_key
@@ -61,20 +62,23 @@ class InverseAnalysis(Saveable):
         """``(..., length)`` audio. The audio's ``length`` is needed past stride 1; otherwise it is only a check."""
         analytic = isinstance(bands, Tensor) and bands.is_complex()
         checks.signal("bands", bands.real if analytic else bands, self.bank.n_filters)
+        recipe = self.bank.recipe()
+        if self.bank.length.tails not in (0, recipe.size):
+            recipe = self.bank.sized(recipe.filters, self.bank.length.tails)
         if self.stride > 1:
-            return self._strided(bands, length)
-        wanted, length = length, bands.size(-1) - self.bank.kernel_size + 1
+            return self._strided(bands, recipe, length)
+        wanted, length = length, bands.size(-1) - recipe.size + 1
         if (
             wanted is not None
             and (wanted if torch.compiler.is_compiling() else checks.whole("length", wanted, 0)) != length
         ):
             raise ValueError(
-                f"audio of length={wanted} has bands of {wanted + self.bank.kernel_size - 1} samples, got "
+                f"audio of length={wanted} has bands of {wanted + recipe.size - 1} samples, got "
                 f'{bands.size(-1)}; make them with Analysis(bank, mode="full")'
             )
         if length < 0:
             raise ValueError(
-                f"bands must have at least {self.bank.kernel_size - 1} samples, got {bands.size(-1)}; "
+                f"bands must have at least {recipe.size - 1} samples, got {bands.size(-1)}; "
                 'make them with Analysis(bank, mode="full")'
             )
         dtype = torch.promote_types(bands.real.dtype, self.bank.dtype)
@@ -86,7 +90,7 @@ class InverseAnalysis(Saveable):
             if torch.compiler.is_compiling()
             else fft_size(int(bands.size(-1)) + 1, _FACTORS)
         )
-        taps = make.taps(self.bank.recipe(), working, analytic, "auto")
+        taps = make.taps(recipe, working, analytic, "auto")
         transform = torch.fft.fft if analytic else torch.fft.rfft
         group = len(taps)
         if bands.is_cpu and not torch.compiler.is_compiling():
@@ -104,12 +108,12 @@ class InverseAnalysis(Saveable):
         floor = (coverage.detach().max() * torch.finfo(working).eps ** 2).clamp(min=torch.finfo(working).tiny ** 0.5)
         return torch.fft.irfft(top / torch.maximum(coverage, floor), size)[..., :length].to(dtype)
 
-    def _strided(self, bands: Tensor, length: int | None) -> Tensor:
+    def _strided(self, bands: Tensor, recipe: Recipe, length: int | None) -> Tensor:
         if length is None:
             raise ValueError(f"at stride={self.stride}, the bands don't tell the audio's length; pass length=")
         compiling, stride = torch.compiler.is_compiling(), self.stride
         length = length if compiling else checks.whole("length", length, 0)
-        if (count := (length + self.bank.kernel_size + stride - 2) // stride) != bands.size(-1):
+        if (count := (length + recipe.size + stride - 2) // stride) != bands.size(-1):
             raise ValueError(
                 f"audio of length={length} has bands of {count} samples, got {bands.size(-1)}; "
                 f'make them with Analysis(bank, mode="full", stride={stride})'
@@ -121,7 +125,7 @@ class InverseAnalysis(Saveable):
             key = bank_key(self.bank, (stride, analytic := bands.is_complex()))
             self._warn_if_thin(cache.kept(self, "coverage", key, lambda: self._coverage(analytic)))
         size = count // 2 * 2 + 2 if compiling else fft_size(int(count) + 1, _FACTORS)
-        taps, rows = make.taps(self.bank.recipe(), wide, bands.is_complex(), "auto"), as_rows(bands, 2)
+        taps, rows = make.taps(recipe, wide, bands.is_complex(), "auto"), as_rows(bands, 2)
         group = len(taps) if compiling or not bands.is_cpu else max(8, _IN_CACHE // (size * (stride + len(rows))))
         top = operator = bands.new_zeros((), dtype=wide)
         # The normal equations square the condition number, which float64 has room for.
@@ -140,11 +144,9 @@ class InverseAnalysis(Saveable):
             recipe = self.bank.recipe()
             taps = make.taps(recipe, recipe.filters.order.dtype, analytic, "reference")
             if self.stride > 1:
-                size = 4 * fft_size(self.bank.kernel_size // self.stride + 1, _FACTORS)
+                size = 4 * fft_size(recipe.size // self.stride + 1, _FACTORS)
                 return torch.linalg.eigvalsh(polyphase.frame_operator(taps, self.stride, size).cpu()).clamp(min=0)
-            return _folded(
-                torch.fft.fft(taps, 4 * fft_size(max(self.bank.kernel_size, 64), _FACTORS)).abs().square().sum(0)
-            )
+            return _folded(torch.fft.fft(taps, 4 * fft_size(max(recipe.size, 64), _FACTORS)).abs().square().sum(0))
 
     def _warn_if_thin(self, coverage: Tensor) -> None:
         low, high = (float(bound) for bound in coverage.aminmax())

@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from ..core import checks, limits
 from .base import as_rows, from_rows
-from .mel import Mel, MelLayer, extended
+from .mel import Mel, MelLayer
+from .padding import Lengths, checked_counts, extended, per_row, within
 
 _DEFAULTS: dict[str, Any] = {
     **{"sample_frequency": 16000.0, "frame_length": 25.0, "frame_shift": 10.0, "snip_edges": True},
@@ -50,9 +51,12 @@ class KaldiFbank(MelLayer):
         self.use_energy, self.energy_floor = given["use_energy"], given["energy_floor"]
         self.energy_last, self.subtract_mean = given["htk_compat"], given["subtract_mean"]
 
-    def forward(self, waveform: Tensor) -> Tensor:
-        """``(..., T)`` audio to ``(..., frames, num_mel_bins)``, with one more column under ``use_energy``."""
-        checks.signal("waveform", waveform)
+    def forward(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """``(..., T)`` audio to ``(..., frames, num_mel_bins)``, with one more column under ``use_energy``.
+
+        For a padded batch, give ``lengths`` as for a :class:`Cochleagram`.
+        """
+        checks.audio("waveform", waveform)
         rows, win, hop = as_rows(self._working(waveform), 1), self.win_length, self.hop_length
         floor = 1.1920928955078125e-07  # float32's epsilon
         if not torch.jit.is_scripting():
@@ -60,20 +64,37 @@ class KaldiFbank(MelLayer):
         count = (rows.size(1) - win) // hop + 1 if self.snip_edges else (rows.size(1) + hop // 2) // hop
         if self.dither != 0.0:
             rows = rows + self.dither * torch.randn_like(rows)
+        counts: Tensor | None = None
+        if lengths is not None:
+            lengths = per_row(lengths, waveform)
+            counts = (lengths - win) // hop + 1 if self.snip_edges else (lengths + hop // 2) // hop
+            rows = within(rows, lengths)
         if self.centred:  # Taking each frame's own mean away would differ only under the lowest band.
-            rows = rows - rows.mean(1, keepdim=True)
+            rows = _less_its_mean(rows, lengths)
         if not self.snip_edges:
             early = win // 2 - hop // 2
-            rows = extended(rows, max(early, 0), win + hop, "symmetric")[:, max(-early, 0) :]
-        out = self._bands(rows - self.emphasis * torch.cat([rows[:, :1], rows[:, :-1]], 1), win // 2, count)
+            rows = extended(rows, max(early, 0), win + hop, "symmetric", lengths)[:, max(-early, 0) :]
+            if lengths is not None:
+                lengths = lengths + (early + win + hop)
+        emphasised = rows - self.emphasis * torch.cat([rows[:, :1], rows[:, :-1]], 1)
+        out = self._bands(emphasised if lengths is None else within(emphasised, lengths), win // 2, count, counts)
         if self.logarithm:
             out = out.clamp(min=floor).log()
         if self.use_energy:
-            energy = self._frame_energy(rows, count).clamp(min=max(floor, self.energy_floor)).log()
+            energy = self._frame_energy(rows, count)
+            energy = (
+                (energy if counts is None else within(energy, counts)).clamp(min=max(floor, self.energy_floor)).log()
+            )
             out = torch.cat([out, energy] if self.energy_last else [energy, out], 1)
         if self.subtract_mean:
-            out = out - out.mean(2, keepdim=True)
+            out = _less_its_mean(out, counts)
         return from_rows(out.transpose(1, 2).to(self._result_dtype(waveform)), waveform, 1)
+
+    def n_frames(self, lengths: Lengths) -> Lengths:
+        """How many frames audio of this many samples gives: for an int, or for each of a tensor of them."""
+        win, hop = self.win_length, self.hop_length
+        count = (checked_counts(lengths) + (hop - win if self.snip_edges else hop // 2)) // hop
+        return count * (count > 0)
 
     def arguments(self) -> dict[str, Any]:
         return self.options | super().arguments()
@@ -86,6 +107,14 @@ class KaldiFbank(MelLayer):
         means = functional.avg_pool1d(torch.stack([rows * rows, rows], 1), self.win_length, self.hop_length)
         means = means.index_select(2, torch.arange(count, device=rows.device))
         return self.win_length * (means[:, :1] - means[:, 1:] ** 2 * float(self.centred))
+
+
+def _less_its_mean(rows: Tensor, counts: Tensor | None) -> Tensor:
+    """Along the last axis. With ``(B, 1)`` counts, the mean is of that many values, and zeros follow them."""
+    if counts is None:
+        return rows - rows.mean(-1, keepdim=True)
+    size = counts.clamp(min=1) if rows.dim() == 2 else counts.clamp(min=1)[:, None]
+    return within(rows - within(rows, counts).sum(-1, keepdim=True) / size, counts)
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:

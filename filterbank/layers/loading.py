@@ -44,8 +44,9 @@ def load(path: PathLike) -> Any:
         fresh = file.state(layer)
         state = fresh | documents.exactly(fields["state"], path, [k for k in fresh if (k, version) != ("trainable", 1)])
         layer.restore({name: state[name.removeprefix("stored_")] for name in layer.stored()})
+        layer.mirror()
         if (pcen := file.pcen_of(layer)) is not None:
-            pcen.assign(state, state["trainable"])
+            pcen.relearn(state)
             pcen.eps = checks.number("eps", state.get("eps", pcen.eps), 1e-30)
     except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"{path}: {str(error).removeprefix(f'{path} ')}") from None

@@ -13,8 +13,9 @@ from ..bank.state import Persistent
 from ..core import checks
 from ..ops.energy.distance import Known, distance
 from .base import as_rows
-from .cochleagram import Cochleagram, checked_lengths
+from .cochleagram import Cochleagram
 from .detach import detached
+from .padding import per_row, within
 
 # Each compression as the fused kernel's root, and the factor that turns the kernel's distance into this one.
 _LAWS = {None: (1.0, 1.0), "power": (1 / 3, 1 / 3), "log": (0.0, 1.0), "db": (0.0, 10 / math.log(10))}
@@ -32,6 +33,7 @@ class CochleagramLoss(Persistent):
         win_length: As for :class:`Cochleagram`.
         compression: ``"power"`` (the cube root, close to loudness), ``"log"``, ``"db"`` or ``None``.
         engine: As for :class:`Cochleagram`.
+        reduction: ``"mean"`` over all frames, ``"sum"`` over the items' means, or ``"none"`` for each item's mean.
 
     >>> x = torch.randn(2, 800)
     >>> CochleagramLoss(Gammatone(16000, 16))(x, x)
@@ -48,8 +50,11 @@ class CochleagramLoss(Persistent):
         win_length: int | None = None,
         compression: str | None = "power",
         engine: str = "auto",
+        reduction: str = "mean",
     ) -> None:
         super().__init__()
+        checks.choice("reduction", reduction, ("mean", "sum", "none"))
+        self.reduction = reduction
         if compression == "pcen":
             raise ValueError('compression must be "power", "log", "db" or None; PCEN would hide differences in level')
         # The view holds the same parameters. As a submodule too, the bank would be in a state dict twice, which
@@ -59,23 +64,24 @@ class CochleagramLoss(Persistent):
         self.cochleagram = detached(layer)
 
     def forward(self, estimate: Tensor, target: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """A scalar, for two ``(..., T)`` signals. With ``(...)`` integer ``lengths``, padding is left out."""
-        if not torch.jit.is_scripting():
+        """The loss for two ``(..., T)`` signals. With ``lengths``, as for a cochleagram, padding is left out."""
+        if not torch.jit.is_scripting() and self.reduction == "mean":
             quick = self._in_one_pass(estimate, target, lengths)
             if quick is not None:
                 return quick
-        return self._mean(estimate, target, lengths)
+        return self._reduced(estimate, target, lengths)
 
-    def _mean(self, estimate: Tensor, target: Tensor, lengths: Tensor | None) -> Tensor:
-        differences = self.differences(estimate, target, lengths)
+    def _reduced(self, estimate: Tensor, target: Tensor, lengths: Tensor | None) -> Tensor:
+        differences, hop = self.differences(estimate, target, lengths), self.cochleagram.hop_length
+        totals = differences.sum((-2, -1), dtype=torch.promote_types(differences.dtype, torch.float32))
         if lengths is None:
-            return differences.mean() if differences.numel() else differences.sum()
-        hop = self.cochleagram.hop_length
-        frames = ((torch.as_tensor(lengths) + hop - 1) // hop).sum().clamp(min=1).to(differences.device)
-        return (
-            differences.sum(dtype=torch.promote_types(differences.dtype, torch.float32))
-            / (frames * self.bank.n_filters)
-        ).to(differences.dtype)
+            frames = torch.ones_like(totals) * differences.size(-1)
+        else:
+            frames = ((per_row(lengths, estimate) + hop - 1) // hop).reshape(totals.shape)
+        if self.reduction == "mean":
+            totals, frames = totals.sum(), frames.sum()
+        means = totals / (frames.clamp(min=1) * differences.size(-2))
+        return (means.sum() if self.reduction == "sum" else means).to(differences.dtype)
 
     @torch.jit.unused
     def _in_one_pass(self, estimate: Tensor, target: Tensor, lengths: Tensor | None) -> Tensor | None:
@@ -92,14 +98,15 @@ class CochleagramLoss(Persistent):
         )
         if not (alike and estimate.dtype == torch.float32 and modes.wants_grad(estimate)) or target.requires_grad:
             return None
-        checks.signal("audio", estimate)
+        checks.audio("audio", estimate)
         size = estimate.size(-1)
-        sizes = torch.full(estimate.shape[:-1], size) if lengths is None else checked_lengths(lengths, estimate)
         x, y = as_rows(estimate, 1), as_rows(target, 1)
+        sizes = torch.full((len(x), 1), size, device="cpu") if lengths is None else per_row(lengths, estimate)
         if lengths is not None:
-            x, y = (torch.where(torch.arange(size) < sizes.reshape(-1, 1), audio, 0.0) for audio in (x, y))
-        counts, (root, factor) = layer.n_frames(sizes.long()).flatten(), _LAWS[layer.compression]
-        found = distance(x, y, layer._recipe(), layer.framing(size), counts, root, layer.engine)  # noqa: SLF001
+            x, y = within(x, sizes), within(y, sizes)
+        counts, (root, factor) = layer.n_frames(sizes).flatten(), _LAWS[layer.compression]
+        recipe = layer._recipe()  # noqa: SLF001
+        found = distance(x, y, recipe, layer.framing(size, recipe.size), counts, root, layer.engine)
         if found is None:
             return None
         total = Known.apply(x, *found, lambda rows: self.differences(rows, y, sizes.flatten()).sum() / factor)
@@ -109,6 +116,9 @@ class CochleagramLoss(Persistent):
         """``(..., C, frames)``, before the mean."""
         losses.check_pair(estimate, target)
         return torch.abs(self.cochleagram(estimate, lengths) - self.cochleagram(target, lengths))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"reduction": "mean"} | state)
 
     def before_loading(self, state_dict: dict[str, Any], prefix: str) -> None:
         """The first two releases saved the bank under both names."""

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ..bank import Gammatone, check_bank
 from ..core import checks, limits, scales
+from ..ops import energy
 from .framed import FrameLayer
+from .padding import within
 
 POOLING = 0.6  # of the STFT's window
 _HANN_BINS = 1.5  # a Hann window's equivalent noise bandwidth
@@ -101,9 +102,13 @@ class MelLayer(FrameLayer):
             raise ValueError(f"the bank must have {self.n_mels} filters at {self.sample_rate} Hz")
         self.bank = bank
 
-    def _bands(self, rows: Tensor, middle: int, count: int) -> Tensor:
-        """``(B, n_mels, count)``, with the first frame centred on sample ``middle``."""
-        out = self._energy(rows, self._framing(self.hop_length, self._pooled, middle + self._pooled // 2, count))
+    def _bands(self, rows: Tensor, middle: int, count: int, counts: Tensor | None) -> Tensor:
+        """``(B, n_mels, count)``, with the first frame centred on sample ``middle``, and zeros past any ``counts``."""
+        recipe = self._recipe_and_advances(True)
+        framing = self._framing(recipe.size, self.hop_length, self._pooled, middle + self._pooled // 2, count)
+        out = energy.energy(rows, recipe, framing, self.engine)
+        if counts is not None:
+            out = within(out, counts)
         if self.power != 2.0:  # A root has no slope at zero.
             out = torch.where(out > 0, out.clamp(min=1e-30) ** (self.power / 2), 0.0)
         return out
@@ -112,22 +117,6 @@ class MelLayer(FrameLayer):
     def _check_length(self, name: str, rows: Tensor, least: int) -> None:
         if not torch.jit.is_tracing() and not torch.compiler.is_compiling() and rows.size(1) < least:
             raise ValueError(f"{name} must have at least {least} samples, got {rows.size(1)}; pad it")
-
-
-def extended(rows: Tensor, before: int, after: int, mode: str) -> Tensor:
-    """``(B, T)`` padded as by ``numpy.pad``, which unlike torch's reflects again and again where ``T`` is short."""
-    if mode == "constant":
-        return functional.pad(rows, (before, after))
-    length, source = rows.size(1), functional.pad(rows, (0, 1))  # Empty audio reads that zero.
-    places = torch.cat([torch.arange(-before, 0, device=rows.device), torch.arange(after, device=rows.device) + length])
-    last = (torch.zeros_like(places) + length - 1).clamp(min=0)
-    if mode == "edge":
-        places = torch.minimum(places.clamp(min=0), last)
-    else:
-        period = (2 * last).clamp(min=1) if mode == "reflect" else 2 * last + 2
-        places = torch.minimum(places % period, period - int(mode != "reflect") - places % period)
-    margins = source.index_select(1, places)
-    return torch.cat([margins[:, :before], rows, margins[:, before:]], 1)
 
 
 def stand_ins(mel: Mel, win: float, noise_gain: float, power: float, trainable: object) -> Gammatone:

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..core import checks, limits
 from .base import as_rows, from_rows
-from .mel import Mel, MelLayer, extended
+from .mel import Mel, MelLayer
+from .padding import Lengths, checked_counts, extended, per_row, within
 
 _PAD_MODES = ("constant", "reflect", "symmetric", "edge")
 
@@ -20,15 +21,26 @@ class WhisperFeatures(MelLayer):
         super().__init__(mel, 400, 150.0, 2.0, trainable, engine)
         self.hop_length = 160
 
-    def forward(self, audio: Tensor) -> Tensor:
-        """``(..., T)`` audio to ``(..., n_mels, T // 160)``."""
-        checks.signal("audio", audio)
+    def forward(self, audio: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """``(..., T)`` audio to ``(..., n_mels, T // 160)``.
+
+        For a padded batch, give ``lengths`` as for a :class:`Cochleagram`.
+        """
+        checks.audio("audio", audio)
         rows = as_rows(self._working(audio), 1)
-        bands = self._bands(extended(rows, 200, 200, "reflect"), 200, rows.size(1) // 160)
+        counts: Tensor | None = None
+        if lengths is not None:
+            lengths = per_row(lengths, audio)
+            rows, counts = within(rows, lengths), lengths // 160
+        bands = self._bands(extended(rows, 200, 200, "reflect", lengths), 200, rows.size(1) // 160, counts)
         logs = bands.clamp(min=1e-10).log10()
         loudest = torch.nn.functional.pad(logs.flatten(1), (0, 1), value=-10.0).amax(1)  # There may be no frames.
         out = (torch.maximum(logs, loudest[:, None, None] - 8) + 4) / 4
         return from_rows(out.to(self._result_dtype(audio)), audio, 1)
+
+    def n_frames(self, lengths: Lengths) -> Lengths:
+        """How many frames audio of this many samples gives: for an int, or for each of a tensor of them."""
+        return checked_counts(lengths) // 160
 
     def arguments(self) -> dict[str, Any]:
         return {"n_mels": self.n_mels} | super().arguments()
@@ -66,16 +78,28 @@ class LibrosaMel(MelLayer):
         limits.enforce("hop_length", self.hop_length, limits.TAPS, "it counts samples")
         self.win_length, self.center, self.pad_mode = win, checks.flag("center", center), pad_mode
 
-    def forward(self, y: Tensor) -> Tensor:
-        """``(..., T)`` audio to ``(..., n_mels, frames)``."""
-        checks.signal("y", y)
+    def forward(self, y: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """``(..., T)`` audio to ``(..., n_mels, frames)``.
+
+        For a padded batch, give ``lengths`` as for a :class:`Cochleagram`.
+        """
+        checks.audio("y", y)
         rows, margin = as_rows(self._working(y), 1), self.n_fft // 2 if self.center else 0
         if not torch.jit.is_scripting():
             self._check_length("y", rows, self.n_fft - 2 * margin)
-        rows = extended(rows, margin, margin, self.pad_mode)
+        counts: Tensor | None = None
+        if lengths is not None:
+            lengths = per_row(lengths, y)
+            rows, counts = within(rows, lengths), (lengths + 2 * margin - self.n_fft) // self.hop_length + 1
+        rows = extended(rows, margin, margin, self.pad_mode, lengths)
         middle = (self.n_fft - self.win_length) // 2 + self.win_length // 2
-        out = self._bands(rows, middle, (rows.size(1) - self.n_fft) // self.hop_length + 1)
+        out = self._bands(rows, middle, (rows.size(1) - self.n_fft) // self.hop_length + 1, counts)
         return from_rows(out.to(self._result_dtype(y)), y, 1)
+
+    def n_frames(self, lengths: Lengths) -> Lengths:
+        """How many frames audio of this many samples gives: for an int, or for each of a tensor of them."""
+        count = (checked_counts(lengths) + 2 * self.center * (self.n_fft // 2) - self.n_fft) // self.hop_length + 1
+        return count * (count > 0)
 
     def arguments(self) -> dict[str, Any]:
         names = "n_fft hop_length win_length center pad_mode power n_mels norm"

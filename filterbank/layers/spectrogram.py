@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from ..core import checks, limits
 from .base import as_rows, from_rows
-from .cochleagram import Lengths, checked_counts
 from .mel import Mel, MelLayer
+from .padding import Lengths, checked_counts, extended, per_row, within
 
 _PLAIN = (
     "sample_rate n_fft win_length hop_length f_min f_max pad n_mels power normalized center pad_mode norm mel_scale"
@@ -67,19 +67,32 @@ class GammatoneSpectrogram(MelLayer):
         limits.enforce("hop_length or pad", max(self.hop_length, self.pad), limits.TAPS, "both count samples")
         self.normalized, self.center, self.pad_mode = normalized, checks.flag("center", center), pad_mode
 
-    def forward(self, waveform: Tensor) -> Tensor:
-        """``(..., T)`` audio to ``(..., n_mels, frames)``."""
-        checks.signal("waveform", waveform)
+    def forward(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """``(..., T)`` audio to ``(..., n_mels, frames)``.
+
+        For a padded batch, give ``lengths`` as for a :class:`Cochleagram`.
+        """
+        checks.audio("waveform", waveform)
         rows, margin = as_rows(self._working(waveform), 1), self.n_fft // 2 if self.center else 0
         if not torch.jit.is_scripting():
             least = margin + int(self.pad_mode == "reflect") if self.pad_mode in ("reflect", "circular") else 1
             self._check_length("waveform", rows, (least if self.center else self.n_fft) - 2 * self.pad)
+        counts: Tensor | None = None
+        if lengths is not None:
+            lengths = per_row(lengths, waveform)
+            rows, counts = (
+                within(rows, lengths),
+                (lengths + 2 * (self.pad + margin) - self.n_fft) // self.hop_length + 1,
+            )
         if self.pad > 0:
             rows = functional.pad(rows, (self.pad, self.pad))
-        if self.center:
+        if self.center and lengths is not None:
+            mode = {"replicate": "edge", "circular": "wrap"}.get(self.pad_mode, self.pad_mode)
+            rows = extended(rows, margin, margin, mode, lengths + 2 * self.pad)
+        elif self.center:
             rows = functional.pad(rows[:, None], (margin, margin), self.pad_mode)[:, 0]
         middle = (self.n_fft - self.win_length) // 2 + self.win_length // 2
-        out = self._bands(rows, middle, (rows.size(1) - self.n_fft) // self.hop_length + 1)
+        out = self._bands(rows, middle, (rows.size(1) - self.n_fft) // self.hop_length + 1, counts)
         return from_rows(out.to(self._result_dtype(waveform)), waveform, 1)
 
     def n_frames(self, lengths: Lengths) -> Lengths:
@@ -102,7 +115,10 @@ class GammatoneSpectrogram(MelLayer):
         """A ``MelSpectrogram``'s state says nothing that the arguments have not, so the filters stay as they are."""
         if (theirs := state_dict.pop(prefix + "mel_scale.fb", None)) is not None:
             ours = Mel(*(getattr(self, name) for name in Mel._fields)).triangles().T
-            if theirs.shape != ours.shape or (theirs.cpu().double() - ours).norm() > 0.01 * ours.norm():
+            # Older torchaudio left it empty until the first call.
+            if theirs.numel() and (
+                theirs.shape != ours.shape or (theirs.cpu().double() - ours).norm() > 0.01 * ours.norm()
+            ):
                 raise ValueError(
                     "the state dict is from a MelSpectrogram with other bands; build this layer with its arguments"
                 )

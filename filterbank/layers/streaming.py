@@ -1,6 +1,6 @@
 """What the layers' ``step`` methods share: preparing a stream once, and accepting its state."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -35,38 +35,10 @@ class StreamLayer(BankLayer):
         return chunk, cache.kept(self, "stream", key, lambda: self._new_stream(chunk.dtype, key is not None))
 
 
-class StreamState(NamedTuple):
-    """The state of every kind of stream in the first two releases. Pickles name it, and each layer can go on from it.
-
-    ``seen`` counts samples, or for an equalizer samples and frames. ``smoothed`` is PCEN's totals, or an equalizer's
-    last gains. The arrays may be NumPy's.
-    """
-
-    history: Any
-    seen: Any = 0
-    smoothed: Any = None
-    filters: Any = None
-    shortcut: Any = None
-
-    def detach(self) -> "StreamState":
-        return StreamState(self.past.detach(), self.seen, None if self.smoothed is None else self.totals.detach())
-
-    @property
-    def past(self) -> Tensor:
-        return torch.as_tensor(self.history)
-
-    @property
-    def totals(self) -> Tensor:
-        """``(..., C)``; for an equalizer, ``(..., 2 C)``."""
-        return torch.as_tensor(self.smoothed).reshape(*self.history.shape[:-1], -1)
-
-
-def accepted(state: Any, kind: type[State], upgrade: Any) -> State | None:
-    """``state``, if it is ``None`` or of this kind. One from an earlier release goes through ``upgrade``."""
+def accepted(state: Any, kind: type[State]) -> State | None:
+    """``state``, if it is ``None`` or of this kind."""
     if state is None or type(state) is kind:
         return state
-    if isinstance(state, StreamState) and upgrade:
-        return upgrade(state)
     raise TypeError(
         f"state must be None or the second of the two values that step returns, got {type(state).__name__}; "
         "keep one state per layer and stream"

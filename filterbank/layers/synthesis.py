@@ -9,7 +9,7 @@ from ..bank import Gammatone
 from ..core import checks
 from ..core.events import Events, check_events
 from ..core.polyphase import checked_stride, stride_argument
-from ..ops import convolve, scatter, strided, taps
+from ..ops import convolve, open_length, scatter, strided, taps
 from ..ops.convolve import Span
 from .base import as_rows, from_rows
 from .streaming import StreamLayer, accepted
@@ -61,7 +61,7 @@ class Synthesis(StreamLayer):
         """Take the next ``(..., C, n)`` inputs of a stream. Returns ``(..., n stride)`` audio, and the next state."""
         checks.signal("chunk", chunk, self.bank.n_filters)
         working, stream = self._stream(chunk, self.stride)
-        out, state = stream.step(working, accepted(state, convolve.State, lambda old: convolve.State(old.past)))
+        out, state = stream.step(working, accepted(state, convolve.State))
         return out if working is chunk else out.to(self._result_dtype(chunk)), state
 
     def arguments(self) -> dict[str, Any]:
@@ -81,15 +81,23 @@ class Synthesis(StreamLayer):
     def _dense(self, x: Tensor, length: int | None, summed: bool) -> Tensor:
         checks.signal("the input", x, self.bank.n_filters)
         rows, size = as_rows(self._working(x), 2), x.size(-1) * self.stride if length is None else length
-        if summed and self.stride > 1:
-            out = strided.synthesise(rows, self._taps(rows.dtype), 0, size, self.stride, self.engine)[:, None]
+        recipe, stride = self._recipe(True), self.stride if summed else 1
+        rows = strided.spread(rows, self.stride) if stride != self.stride else rows
+        if not torch.jit.is_scripting() and recipe.found is not None:
+            out = open_length.synthesise(rows, recipe, Span(0, size, summed), stride, self.engine)
         else:
-            rows = strided.spread(rows, self.stride) if self.stride > 1 else rows
-            out = convolve.convolve(rows, self._taps(rows.dtype), Span(0, size, summed), self.engine)
+            filters = taps.taps(recipe, rows.dtype, False, self.engine)
+            if stride > 1:
+                out = strided.synthesise(rows, filters, 0, size, stride, self.engine)[:, None]
+            else:
+                out = convolve.convolve(rows, filters, Span(0, size, summed), self.engine)
         return from_rows(out.to(self._result_dtype(x)), x, 2)
 
     def _sparse(self, events: Events, length: int) -> Tensor:
-        amplitude = as_rows(self._working(events.amplitude), 1)
+        amplitude, recipe = as_rows(self._working(events.amplitude), 1), self._recipe(True)
         rows = Events(as_rows(events.time, 1).long(), as_rows(events.channel, 1).long(), amplitude)
-        out = scatter.render(rows, self._taps(amplitude.dtype), length, self.engine)
+        if not torch.jit.is_scripting() and recipe.found is not None:
+            out = open_length.render(rows, recipe, length, self.engine)
+        else:
+            out = scatter.render(rows, taps.taps(recipe, amplitude.dtype, False, self.engine), length, self.engine)
         return from_rows(out.to(self._result_dtype(events.amplitude)), events.amplitude, 1)

@@ -15,7 +15,7 @@ from .. import losses
 from ..backends import modes
 from ..core import audiograms, checks, limits
 from ..core.sizes import fft_size
-from ..layers.cochleagram import checked_lengths
+from ..layers.padding import per_row
 from ..ops import ear
 
 _LATE = 48  # samples, or 2 ms: the estimate is aligned to be this late
@@ -48,7 +48,7 @@ def each_pair(
     level, noise, hearing = audiograms.checked_level(level), checks.flag("noise", noise), audiograms.checked(audiogram)
     thresholds, size = hearing.standard(), target.size(-1)
     shape = audiograms.leading_shape(target.shape, thresholds.shape)
-    counts = torch.tensor(size) if lengths is None else checked_lengths(lengths, target)
+    counts = torch.tensor(size) if lengths is None else per_row(lengths, target).view(target.shape[:-1])
     dtype = torch.promote_types(torch.result_type(estimate, target), torch.float32)
     rows = [x.to(dtype).expand(*shape, -1).reshape(shape.numel(), size) for x in (estimate, target.detach())]
     items = zip(

@@ -9,7 +9,9 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ..core.files import PathLike, atomic, check_version, existing_file
 
-VERSION = 2  # Version 1 has no "method", and was always trained by gradient; nor has its classifier a "spectrum".
+# Version 1 has no "method", and was always trained by gradient; nor has its classifier a "spectrum". Before version 3,
+# parameters had no start. The modules convert those as they load.
+VERSION = 3
 KEY = "filterbank"
 
 

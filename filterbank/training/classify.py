@@ -18,6 +18,7 @@ from ..core.private_torch import SeesStateDicts
 from ..layers import file
 from ..layers.base import as_rows, from_rows
 from ..layers.cochleagram import Cochleagram
+from ..layers.padding import per_row
 from .data import Batch, Item
 from .metrics import Metric
 from .task import BankTask
@@ -68,8 +69,8 @@ class Classify(BankTask, SeesStateDicts):
 
         If the items are padded, give their ``lengths`` as ``(...)`` integers.
         """
-        frames = as_rows(self.front_end(audio, lengths), 2)
-        return from_rows(self._network(frames, None if lengths is None else lengths.flatten()), audio, 1)
+        frames = as_rows(self.front_end(audio, lengths), 2).to(self.head.weight.dtype)
+        return from_rows(self._network(frames, None if lengths is None else per_row(lengths, audio)[:, 0]), audio, 1)
 
     def _network(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         real = torch.ones_like(x[:, :1], dtype=torch.bool)
@@ -106,12 +107,6 @@ class Classify(BankTask, SeesStateDicts):
 
     def write_prediction(self, prediction: Tensor, path: Path) -> dict[str, object]:
         return {"label": self.classes[int(prediction.argmax())], "probability": float(prediction.max())}
-
-    def setup(self, stage: str) -> None:
-        if self.trainer.precision in ("16-true", "bf16-true"):
-            mixed = self.trainer.precision.replace("true", "mixed")
-            raise ValueError(f'precision "{self.trainer.precision}" would detune the filters; use "{mixed}"')
-        super().setup(stage)
 
     def place(self, items: Iterable[Item], low: float, high: float) -> tuple[Tensor, Tensor]:
         """Where the classes' spectra differ most."""

@@ -43,8 +43,7 @@ class Contest:
         untouched = all(bank.arguments()[name] == task.start[name] for name in _MOVED)
         laid_out = any(task.hparams.get(name) is not None for name in _LAYOUT if name != "chirp")
         if chosen and untouched and not laid_out and set(_MOVED) <= set(bank.trainable):
-            bank.assign({name: chosen.bank.physical()[name] for name in _MOVED})
-            bank.follow()
+            bank.restart({name: chosen.bank.physical()[name] for name in _MOVED})
 
     def entrants(self, batches: Callable[[], Iterable[Batch]]) -> dict[str, Entrant]:
         """The control with its scores; and, where no file was held out, the trained bank's cross-validated scores."""
@@ -100,4 +99,4 @@ class Contest:
         return Scores(mean_scores("val", files[0]), files[0]), Scores(mean_scores("val", files[1]), files[1])
 
     def _length(self) -> dict[str, Any]:
-        return {"kernel_size": None} if self.task.bank.length.policy == "automatic" else {}
+        return {"kernel_size": None} if self.task.bank.length.automatic else {}

@@ -75,7 +75,8 @@ def _refuse_repeats(node: yaml.Node, path: str, depth: int = 0) -> None:
 
 def from_bank(path: str, command: str) -> dict[str, Any]:
     """The task settings that start from a bank file. What trains is the task's choice, not the file's."""
-    settings = Gammatone.load(path).arguments(free_kernel=command == "fit")
+    bank = Gammatone.load(path)
+    settings = bank.keywords_for_fitting() | ({} if command == "fit" else {"kernel_size": bank.kernel_size})
     del settings["trainable"]
     return {"model": {"init_args": settings}}
 

@@ -178,9 +178,8 @@ class Newton(torch.optim.Optimizer):
         normal = sums.normal if earlier is None else sums.normal + kept * earlier
         least_squares.descend(model, problem, sums, least_squares.Inverse(normal, model), 1e-6)
         self.memory.update(names=model.names, normal=normal)
-        for name in model.names:
-            self.bank.leaf(name).copy_(model.row(name).to(self.bank.dtype))
-        self.bank.follow()
+        # The first step may change a gain by orders of magnitude, which only a new start can hold exactly.
+        (self.bank.restart if earlier is None else self.bank.assign)(model.values())
 
 
 class SpareThreads(Callback):

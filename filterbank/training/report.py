@@ -95,7 +95,7 @@ def _scores(summary: dict[str, Any], shown: dict[str, Metric]) -> tuple[str, str
 
 
 def _moves(before: Gammatone, after: Gammatone) -> str:
-    moved = [name for name in after.quantities if not torch.equal(before.leaf(name), after.leaf(name))]
+    moved = [name for name in after.quantities if not torch.allclose(before.value(name), after.value(name), 1e-6, 1e-9)]
     figure, axes = new_figure(3, len(moved) // 3 + 1)
     coding_report.bandwidths(axes[0], after)
     for ax, name in itertools.zip_longest(axes[1:], moved):

@@ -231,8 +231,6 @@ class BankTask(Scored):
         groups: list[dict[str, Any]] = []
         for name in self.bank.quantities:  # Frozen ones too, so that they can be unfrozen later.
             group: dict[str, Any] = {"params": [self.bank.leaf(name)], "name": name}
-            if name != "gain":
-                group["weight_decay"] = 0.0  # Decay would pull these to the middle of their range: a retuning.
             groups.append(group | ({"lr": self.learning_rates[name]} if name in self.learning_rates else {}))
         others = self._other_parameters()
         make = self.make_optimizer
@@ -291,13 +289,8 @@ class BankTask(Scored):
                 "check those files, or lower the learning rate"
             )
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
-        if all(leaf.isfinite().all() for leaf in self.bank.leaves()):
-            self.bank.follow()
-
     def on_train_epoch_end(self) -> None:
-        if self._allowed_tail is None or not self.trainer.is_global_zero:
+        if self._allowed_tail is None or self.bank.length.automatic or not self.trainer.is_global_zero:
             return
         lost = self.bank.truncation().cpu()
         worst = int((lost / self._allowed_tail).argmax())
@@ -337,8 +330,7 @@ class BankTask(Scored):
         if (first := next(items, None)) is None:
             raise ValueError('scale "auto" found no training audio that is not silent')
         centres, widths = self.place(itertools.chain([first], items), low, high)
-        self.bank.assign({"center_freq": centres, "bandwidth": widths.clamp(0.11, 0.99 * self.bank.sample_rate)})
-        self.bank.follow()
+        self.bank.restart({"center_freq": centres, "bandwidth": widths.clamp(0.11, 0.99 * self.bank.sample_rate)})
         self.start, self._allowed_tail, self._unplaced = (
             self.bank.arguments() | {"trainable": self.start["trainable"]},
             self._tail_allowance(),

@@ -16,6 +16,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..bank import Gammatone
+from ..bank.file import AUTOMATIC
+from ..bank.quantities import value_at
+from ..bank.trained import Trained
 from ..core import limits
 from ..core.files import atomic
 from ..io.audio import audio_rate, find_audio, stream_audio
@@ -53,12 +56,31 @@ class FrontEnd(NamedTuple):
     def fingerprint(self) -> str:
         """What a folder of features keeps, to know its settings again. Its form is part of that stored format."""
         framing = self.sample_rate, self.hop_length, self.win_length, self.compression
-        settings: list[Any] = [self.bank and self.bank.arguments(), self.layout, framing]
+        settings: list[Any] = [self.bank and _described(self.bank), self.layout, framing]
         if self.saved:  # By its weights, which are the same on every machine where their logarithms may not be.
-            weights = {name: value.tolist() for name, value in self.saved.state_dict().items()}
-            settings.append([self.saved.arguments(), weights, getattr(getattr(self.saved, "pcen", None), "eps", None)])
+            eps = getattr(getattr(self.saved, "pcen", None), "eps", None)
+            settings.append([self.saved.arguments(), _weights(self.saved), eps])
         settings += ["channels"] * self.keep_channels
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+
+
+def _described(bank: Gammatone) -> dict[str, Any]:
+    """A bank's arguments as ledgers have always hashed them: rounded as by float32 parameters without a start."""
+    settings = {name: value for name, value in bank.arguments().items() if name != AUTOMATIC}
+    for quantity, raw in zip(bank.quantities.values(), bank.absolute().values(), strict=True):
+        leaf = quantity.leaf(bank.sample_rate)
+        settings[leaf.name] = value_at(raw.float().double() * bank.absolute_unit(leaf), leaf).tolist()
+    return settings
+
+
+def _weights(layer: Framer) -> dict[str, Any]:
+    """Likewise for a layer's state dict."""
+    weights = {name: value.tolist() for name, value in layer.state_dict().items() if not name.endswith("stored_start")}
+    weights["bank.stored_form"][1] = int(layer.bank.carrier)
+    for prefix, part in layer.named_modules():
+        if isinstance(part, Trained):
+            weights |= {f"{prefix}.{name}": values.float().tolist() for name, values in part.absolute().items()}
+    return weights
 
 
 def destinations(sources: Sequence[str], out: Path) -> dict[str, Path]:

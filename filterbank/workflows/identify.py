@@ -27,7 +27,7 @@ def identify(
     event_files.check_fit(events, known, bank.n_filters, len(samples), bank.sample_rate)
     if not len(known.time):
         raise ValueError(f"{events} holds no events, so there is nothing to fit")
-    start = Gammatone.from_arguments(bank.arguments(free_kernel=True))
+    start = Gammatone.from_arguments(bank.keywords_for_fitting())
     found, report = identification.identify(start, known, samples, baseline=baseline, max_latency=max_latency)
     found.save(out)
     if not report.converged:

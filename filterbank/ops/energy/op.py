@@ -1,6 +1,7 @@
 """Frame energies as ``torch.library`` operations: one for inference, and one that keeps what backward needs.
 
 ``packed`` is :class:`Filters` with the norm folded in, and ``framing`` and ``slopes`` list their records' fields.
+``size`` is an open recipe's ``found``.
 """
 
 from typing import Any, Protocol
@@ -49,17 +50,17 @@ def listed(framing: Framing) -> list[int]:
     return [framing.size, framing.hop, framing.win, framing.end, framing.count, *framing.lags]
 
 
-def _framing(fields: list[int]) -> Framing:
+def _framing(fields: list[int], found: Tensor | None = None) -> Framing:
     size, hop, win, end, count, *lags = fields
-    return Framing(size, hop, win, end, count, lags)
+    return Framing(size if found is None else int(found), hop, win, end, count, lags)
 
 
 @modes.operation("energy")
-def energy(x: Tensor, packed: Tensor, framing: list[int], backend: str) -> Tensor:
-    return DISPATCH.load(backend).energy(x, packed, _framing(framing), Slopes())[0]
+def energy(x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, backend: str) -> Tensor:
+    return DISPATCH.load(backend).energy(x, packed, _framing(framing, size), Slopes())[0]
 
 
-def _energy_fake(x: Tensor, packed: Tensor, framing: list[int], backend: str) -> Tensor:
+def _energy_fake(x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, backend: str) -> Tensor:
     return x.new_empty(x.size(0), packed.size(1), _framing(framing).count)
 
 
@@ -68,36 +69,40 @@ torch.library.register_fake(energy, _energy_fake)
 
 @modes.operation("energy_train")
 def energy_train(
-    x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str
+    x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, slopes: list[bool], backend: str
 ) -> tuple[Tensor, Tensor]:
-    return DISPATCH.load(backend).energy(x, packed, _framing(framing), Slopes(*slopes))
+    return DISPATCH.load(backend).energy(x, packed, _framing(framing, size), Slopes(*slopes))
 
 
 @torch.library.register_fake(energy_train)
-def _(x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str) -> tuple[Tensor, Tensor]:
-    out = _energy_fake(x, packed, framing, backend)
+def _(
+    x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, slopes: list[bool], backend: str
+) -> tuple[Tensor, Tensor]:
+    out = _energy_fake(x, packed, framing, size, backend)
     return out, x.new_empty(Slopes(*slopes).planes(packed), *out.shape)
 
 
 @modes.operation("energy_input_backward")
 def input_backward(
-    grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str
+    grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, slopes: list[bool], backend: str
 ) -> Tensor:
     with modes.full_precision(x):
-        return DISPATCH.load(backend).input_gradient(grad, x, packed, _framing(framing), Slopes(*slopes))
+        return DISPATCH.load(backend).input_gradient(grad, x, packed, _framing(framing, size), Slopes(*slopes))
 
 
 @torch.library.register_fake(input_backward)
-def _(grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], slopes: list[bool], backend: str) -> Tensor:
+def _(
+    grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, slopes: list[bool], backend: str
+) -> Tensor:
     return x.new_empty(x.shape)
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, packed, ctx.framing, slopes, ctx.backend = inputs
+    x, packed, ctx.framing, size, slopes, ctx.backend = inputs
     ctx.slopes = Slopes(*slopes)
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(x, packed, *(output if packed.requires_grad else ()))
+    ctx.save_for_backward(x, packed, size, *(output if packed.requires_grad else ()))
 
 
 def _filter_gradients(grad: Tensor, packed: Tensor, out: Tensor, planes: Tensor, slopes: Slopes) -> Tensor:
@@ -117,18 +122,18 @@ def _filter_gradients(grad: Tensor, packed: Tensor, out: Tensor, planes: Tensor,
 
 
 def _backward(ctx: Any, grad: Tensor | None, _: Tensor | None) -> tuple[Tensor | None, ...]:
-    x, packed, *kept = ctx.saved_tensors
+    x, packed, size, *kept = ctx.saved_tensors
     wanted = ctx.needs_input_grad[:2]
     grads: list[Tensor | None] = [None, None]
     if grad is not None and torch.is_grad_enabled():
-        framing = _framing(ctx.framing)
+        framing = _framing(ctx.framing, size)
         grads = modes.differentiable_grads(lambda a, b: fft.differentiable(a, b, framing), (x, packed), wanted, grad)
     elif grad is not None:
         if wanted[0]:
-            grads[0] = input_backward(grad, x, packed, ctx.framing, list(ctx.slopes), ctx.backend)
+            grads[0] = input_backward(grad, x, packed, ctx.framing, size, list(ctx.slopes), ctx.backend)
         if wanted[1]:
             grads[1] = _filter_gradients(grad, packed, kept[0], kept[1], ctx.slopes)
-    return *grads, None, None, None
+    return *grads, None, None, None, None
 
 
 torch.library.register_autograd(energy_train, _backward, setup_context=_keep)

@@ -43,6 +43,25 @@ def synthesise(y: Tensor, taps: Tensor, start: int, length: int, stride: int, en
     return functional.pad(out, (-start, start + length - out.size(1)))
 
 
+def gradients(
+    grad: Tensor, given: Tensor, taps: Tensor, stride: int, upwards: bool, wanted: list[bool]
+) -> tuple[Tensor, Tensor]:
+    """Those of the input and the taps, for either function above from sample 0 and without tails."""
+    width, spare = taps.size(1), -taps.size(1) % stride
+    if upwards:
+        whole = functional.pad(grad.flatten(1), (0, (given.size(2) - 1) * stride + width + spare - grad.size(-1)))
+        of_given, of_taps = op.strided_backward(whole, given, functional.pad(taps, (0, spare)), stride, True, *wanted)
+        return of_given, of_taps[..., :width]
+    early, late = width + spare - 1, (grad.size(2) - 1) * stride + 1 - given.size(1)
+    rows, parts = ((torch.cat([a.real, a.imag], axis) if a.is_complex() else a) for axis, a in enumerate((taps, grad)))
+    padded = functional.pad(given, (early, late)), functional.pad(rows.flip(1), (spare, 0))
+    of_given, of_taps = op.strided_backward(parts, *padded, stride, False, *wanted)
+    if wanted[1]:
+        of_taps = of_taps[:, spare:].flip(1)
+        of_taps = torch.complex(*of_taps.chunk(2)) if taps.is_complex() else of_taps
+    return functional.pad(of_given, (-early, -late)) if wanted[0] else of_given, of_taps
+
+
 def spread(y: Tensor, stride: int) -> Tensor:
     """``stride - 1`` zeros after each sample."""
     return functional.pad(y.unsqueeze(-1), (0, stride - 1)).flatten(-2)

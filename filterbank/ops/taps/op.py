@@ -30,29 +30,30 @@ DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 
 @modes.operation("log_norm")
-def log_norm(packed: Tensor, size: int, norm: str, backend: str) -> tuple[Tensor, Tensor]:
-    return DISPATCH.load(backend).log_norm(packed, size, norm)
+def log_norm(packed: Tensor, size: int, found: Tensor | None, norm: str, backend: str) -> tuple[Tensor, Tensor]:
+    return DISPATCH.load(backend).log_norm(packed, size if found is None else int(found), norm)
 
 
 @torch.library.register_fake(log_norm)
-def _(packed: Tensor, size: int, norm: str, backend: str) -> tuple[Tensor, Tensor]:
+def _(packed: Tensor, size: int, found: Tensor | None, norm: str, backend: str) -> tuple[Tensor, Tensor]:
     return packed.new_empty(packed.size(1)), packed.new_empty(packed.shape)
 
 
 def _keep_slopes(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    packed, ctx.size, ctx.norm, _ = inputs
+    packed, ctx.size, found, ctx.norm, _ = inputs
     ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(packed, output[1])
+    ctx.save_for_backward(packed, output[1], found)
 
 
 def _norm_backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    packed, slopes = ctx.saved_tensors
+    packed, slopes, found = ctx.saved_tensors
     if not torch.is_grad_enabled():
-        return grad * slopes, None, None, None
+        return grad * slopes, None, None, None, None
+    size = ctx.size if found is None else int(found)
     grads = modes.differentiable_grads(
-        lambda rows: reference.log_norm(Recipe(unpack(rows), ctx.size, ctx.norm, [])), [packed], [True], grad
+        lambda rows: reference.log_norm(Recipe(unpack(rows), size, ctx.norm, [])), [packed], [True], grad
     )
-    return *grads, None, None, None
+    return *grads, None, None, None, None
 
 
 torch.library.register_autograd(log_norm, _norm_backward, setup_context=_keep_slopes)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ....backends.cpu.runtime import array, constant, empty, run, thread_count
+from ....core import gammatone
 from ....core.filters import Recipe
 from ...taps.cpu import fields
 from .. import fft
@@ -35,7 +36,14 @@ def designed(packed: Tensor, framing: Framing, slopes: Slopes, accuracy: Accurac
     shape = b"".join(
         row.tobytes() for row in (filters.order, filters.decay, filters.omega, filters.chirp) if row is not None
     )
-    return design(shape, len(filters.order), framing.size, framing.win, slopes.order or slopes.shape, accuracy)
+    rest = framing.win, slopes.order or slopes.shape, accuracy
+    plan = design(shape, len(filters.order), framing.size, *rest)
+    if len(plan.unfitted) and not gammatone.outgrown(
+        *map(torch.from_numpy, (filters.order, filters.decay)), framing.size
+    ):
+        # Far down a narrow filter's skirts, the fit sees even a cut that is 110 dB down. Take such filters as endless.
+        return design(shape, len(filters.order), 2 * framing.size, *rest)
+    return plan
 
 
 def _run(kernel: Any, plan: Design, tasks: int, room: int, **arguments: Any) -> None:
