@@ -38,11 +38,17 @@ def key(leaves: Sequence[Tensor], starts: Sequence[Tensor], detached: bool, sett
     if not leaves or not modes.eager() or not leaves[0].is_cpu:
         return None
     joined = torch.cat(leaves)  # type: ignore[arg-type]
-    if (joined.requires_grad and not detached) or type(joined) is not Tensor:  # A subclass may be only a shard.
+    if type(joined) is not Tensor:  # A subclass may be only a shard.
         return None
-    values = joined if joined.dtype is torch.float32 else joined.double()  # NumPy has no bfloat16.
-    parts = [part.numpy().tobytes() for part in (values.detach() if detached else values, *starts)]
-    return Key(parts, joined.dtype, settings)
+    if joined.requires_grad:
+        if not detached and not modes.in_worker():
+            return None
+        joined = joined.detach()
+    dtype = joined.dtype
+    parts = [(joined if dtype is torch.float32 else joined.double()).numpy().tobytes()]  # NumPy has no bfloat16.
+    for start in starts:
+        parts.append(start.numpy().tobytes())
+    return Key(parts, dtype, settings)
 
 
 def kept(owner: nn.Module, name: str, key: Key | None, make: Callable[[], Result]) -> Result:

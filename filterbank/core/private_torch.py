@@ -80,6 +80,11 @@ def own_buffer(module: nn.Module, name: str) -> Any:
     return module._buffers[name] if HAS_TABLES else getattr(module, name)
 
 
+def own_child(module: nn.Module, name: str) -> Any:
+    """The same for a submodule, or ``None``."""
+    return module._modules.get(name) if HAS_TABLES else getattr(module, name, None)
+
+
 def parameter_table(module: nn.Module) -> dict[str, Any]:
     """The dictionary in which a module keeps its own parameters. It needs ``HAS_TABLES``."""
     return module._parameters

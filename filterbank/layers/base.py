@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends import cache, choice, modes
+from ..backends import cache, choice
 from ..bank import Gammachirp, Gammatone, check_bank
 from ..core import checks, limits
 from ..core.filters import Recipe, mapped
-from ..core.private_torch import own_buffer, own_parameters
+from ..core.private_torch import own_buffer, own_child, own_parameters
 from ..ops import taps
 from .file import Saveable
 
@@ -25,8 +25,8 @@ def bank_key(bank: Gammatone, settings: tuple[Any, ...], also: Any = None) -> ca
             return None
         leaves, detached = leaves + own_parameters(also), detached and also.is_detached
         starts.append(own_buffer(also, "stored_start"))
-    form = bank.length.size, bank.sample_rate, bank.norm, bank.carrier, bank.samples_per_period
-    return cache.key(leaves, starts, detached or modes.in_worker(), (*form, *settings))
+    form = bank.length.size, bank.sample_rate, bank.norm, bank.carrier, bank.samples_per_period, settings
+    return cache.key(leaves, starts, detached, form)
 
 
 class BankLayer(Saveable):
@@ -70,7 +70,7 @@ class BankLayer(Saveable):
         return cache.kept(self.bank, f"recipe for {self.engine}", key, make)
 
     def _key(self, settings: tuple[Any, ...], also: Any = None) -> cache.Key | None:
-        return bank_key(self.bank, (self.engine, *settings), also)
+        return bank_key(own_child(self, "bank"), (self.engine, settings), also)
 
     def _result_dtype(self, x: Tensor) -> torch.dtype:
         return torch.promote_types(x.dtype, self.bank.dtype)

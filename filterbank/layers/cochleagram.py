@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..bank import Gammatone
 from ..core import checks, limits, streams
+from ..core.private_torch import own_child
 from ..ops import energy, pcen
 from . import compression as compress
 from .base import as_rows, from_rows
@@ -105,7 +106,7 @@ class Cochleagram(FrameLayer, StreamLayer):
         Returns the ``(..., C, m)`` frames that end within those samples, and the next state.
         """
         checks.signal("chunk", chunk)
-        compressor = self.pcen
+        compressor = own_child(self, "pcen")
         settings = self.hop_length, self.win_length, self.center, compressor and compressor.eps, *self.advances
         working, (first, second) = self._stream(chunk, *settings, also=compressor)
         heard, smoothed = accepted(state, State) or (None, None)
