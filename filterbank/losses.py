@@ -69,13 +69,23 @@ def snr(estimate: Tensor, target: Tensor) -> Tensor:
 def si_sdr(estimate: Tensor, target: Tensor) -> Tensor:
     """Scale-invariant signal-to-distortion ratio in dB (Le Roux et al., 2019). Higher is better: minimise its negative.
 
+    It lies within 150 dB of zero, except that a silent estimate of a sound gets -160, under any real one.
+
     >>> si_sdr(torch.tensor([5.0, 0.5]), torch.tensor([1.0, 0.0])).round()
     tensor(20.)
     """
-    estimate, target = _pair(estimate, target)
+    estimate, target = (x / _peak(x) for x in _pair(estimate, target))  # So the floors do not depend on the level.
     power = target.square().sum(-1, keepdim=True)
     projection = target * ((estimate * target).sum(-1, keepdim=True) / power.clamp(min=1e-15))
-    return _decibels(projection, estimate - projection)
+    signal, error = projection.square().sum(-1), (estimate - projection).square().sum(-1)
+    least = torch.where(power[..., 0] > 0, 1e-16 * _TINY, _TINY)
+    return 10 * (torch.log10(signal + 1e-15 * error + least) - torch.log10(error + 1e-15 * signal + _TINY))
+
+
+def _peak(x: Tensor) -> Tensor:
+    """Of each item, with an axis for time. It is 1 for silence."""
+    peak = functional.pad(x.detach().abs(), (0, 1)).amax(-1, keepdim=True)
+    return torch.where(peak > 1e-30, peak, 1.0)
 
 
 def multi_resolution_stft(estimate: Tensor, target: Tensor, fft_sizes: Sequence[int] = (256, 512, 1024)) -> Tensor:

@@ -14,7 +14,15 @@ from filterbank.cli import main
 def bank(**settings):
     spread = torch.linspace(0, 1, 6, device="cpu")
     uneven = {"f_min": 400, "order": 2.3 + 3 * spread, "gain": 1.5 - 2.3 * spread, "phase": 0.3 + spread}
-    return fb.Gammatone(8000, 6, **uneven | {"trainable": True} | settings)
+    return as_released(fb.Gammatone(8000, 6, **uneven | {"trainable": True} | settings))
+
+
+def as_released(bank):
+    """With the top band's level in frames as it then was, and as it stays in a bank that was stored then."""
+    if hasattr(bank, "even_frames"):
+        bank.even_frames[0] = False
+        bank.add_buffers()
+    return bank
 
 
 def sweep(length=400):
@@ -79,7 +87,7 @@ def outputs():
     for compression in ("pcen", "log", "power", None):
         layer = fb.Cochleagram(bank(), compression=compression)
         found |= with_gradients(f"Cochleagram, {compression}", layer, sweep(800).view(2, 400), torch.tensor([400, 222]))
-    found["Cochleagram, default bank"] = fb.Cochleagram(fb.Gammatone(16000), compression=None)(sweep(1600))
+    found["Cochleagram, default bank"] = fb.Cochleagram(as_released(fb.Gammatone(16000)), compression=None)(sweep(1600))
     found |= with_gradients("PCEN", fb.PCEN(4, smoothing=0.1), sweep().view(4, 100) ** 2)
     found |= with_gradients("CochleagramLoss", fb.CochleagramLoss(bank(trainable=False)), sweep(), sweep().flip(0))
     found["matching_pursuit"] = fb.Synthesis(bank())(fb.matching_pursuit(bank(), sweep(), 20), length=400)

@@ -19,7 +19,7 @@ INDICES = pytest.mark.parametrize("index", [metrics.haspi, metrics.hasqi, metric
 MILD = indices.AUDIOGRAMS["mild"]
 
 
-def pair(number=0, seconds=0.4):
+def pair(number=0, seconds=1.0):
     return [torch.tensor(x, dtype=torch.float32) for x in indices.case(number, 24000, False, seconds)[:2]]
 
 
@@ -35,7 +35,7 @@ def test_the_scores_are_pyclarity_s(stored):
 @INDICES
 @pytest.mark.parametrize("number", [0, 2])
 def test_the_kernels_gradient_is_the_reference_s(index, number):
-    estimate, target = pair(number)
+    estimate, target = pair(number, 1.0 if index is metrics.haspi else 0.4)
     got, want = (
         results(lambda x: index(x, target.to(x), 24000, MILD, level=75), estimate.to(dtype), [])
         for dtype in (torch.float32, torch.float64)
@@ -53,8 +53,8 @@ def test_each_stage_equals_its_reference_at_any_length_and_shift(length, seed, m
 
     def heard(audio, engine):
         cochlea = ear.cochlea(audio, hearing, 85, motion, engine)
-        out = ear.hair_cells(cochlea.bands, hearing, 85, early, delays, 0, engine).flatten()
-        return torch.cat([out, cochlea.bands.flatten() * 1e3, *([cochlea.spectrum] if motion else [])])
+        out = ear.hair_cells(cochlea.bands(slice(None)), hearing, 85, early, delays, 0, engine).flatten()
+        return torch.cat([out, cochlea.bands(slice(None)).flatten() * 1e3, *([cochlea.spectrum] if motion else [])])
 
     for engine in ("auto", "reference"):
         found.append(results(lambda audio, e=engine: heard(audio, e), x, []))
@@ -66,8 +66,8 @@ def test_each_stage_equals_its_reference_at_any_length_and_shift(length, seed, m
 def test_lags_and_coherence_equal_their_references(length):
     target, shifts = 10 * torch.randn(32, length), torch.randint(-20, 20, (32,)) * (1 if length < 2000 else 100)
     estimate = ear.reference.shifted(target, -shifts) + 5 * torch.randn(32, length)
-    assert torch.equal(ear.lags(estimate, target, "auto"), shifts)
-    assert torch.equal(ear.lags(estimate, target, "reference"), shifts)
+    assert torch.equal(ear.correlations(estimate, target, "auto").argmax(1) - min(length, 2400), shifts)
+    assert torch.equal(ear.correlations(estimate, target, "reference").argmax(1) - min(length, 2400), shifts)
     got, want = (
         results(lambda x, e=engine: ear.coherence(x, target[:, :1000], e)[0], estimate[:, :1000], [])
         for engine in ("auto", "reference")
@@ -88,8 +88,8 @@ def test_the_operation_is_a_proper_one_and_has_a_second_derivative():
 @INDICES
 def test_a_batch_gives_what_its_items_give_alone(index):
     estimate, target = (torch.stack(both) for both in zip(pair(0), pair(1), strict=True))
-    audiograms, lengths = torch.tensor([MILD, [40.0] * 6]), torch.tensor([9600, 7000])
-    estimate[1, 7000:] = torch.nan
+    audiograms, lengths = torch.tensor([MILD, [40.0] * 6]), torch.tensor([24000, 22000])
+    estimate[1, 22000:] = torch.nan
     got = index(estimate, target, 24000, audiograms, level=80, lengths=lengths)
     alone = [index(estimate[k, :n], target[k, :n], 24000, audiograms[k], level=80) for k, n in enumerate(lengths)]
     assert torch.equal(got, torch.stack(alone))
@@ -100,8 +100,8 @@ def test_a_batch_gives_what_its_items_give_alone(index):
 @INDICES
 @pytest.mark.parametrize(("dtype", "noise"), [(torch.float32, True), (torch.float32, False), (torch.float64, False)])
 def test_gradients_are_finite_on_silence_and_on_equal_signals(index, dtype, noise):
-    target = pair(seconds=0.25)[1].to(dtype) * (torch.arange(6000) % 3000 < 2000)
-    estimates = torch.stack([0 * target, target, target * (torch.arange(6000) < 2500)])
+    target = pair()[1].to(dtype) * (torch.arange(24000) % 3000 < 2000)
+    estimates = torch.stack([0 * target, target, target * (torch.arange(24000) < 9000)])
     scores, gradient = results(lambda x: index(x, target.expand(3, -1), 16000, level=65, noise=noise), estimates, [])
     assert gradient.isfinite().all()
     assert scores[0] < 0.3 < 0.85 < scores[1]
@@ -110,7 +110,7 @@ def test_gradients_are_finite_on_silence_and_on_equal_signals(index, dtype, nois
 @INDICES
 def test_mistakes_are_named(index):
     estimate, target = pair()
-    for quiet, level in ((0 * target, 65), (target, -20), (target * (torch.arange(9600) == 50), 65)):
+    for quiet, level in ((0 * target, 65), (target, -20), (target * (torch.arange(24000) == 50), 65)):
         with pytest.raises(ValueError, match="level is the dB SPL"):
             index(estimate, quiet, 24000, level=level)
     with pytest.raises(ValueError, match=r"estimate of item \[1\] has samples that are NaN"):
@@ -124,6 +124,31 @@ def test_mistakes_are_named(index):
             index(estimate, target, 24000, audiogram, level=65)
     with pytest.raises(ValueError, match="does not broadcast"):
         index(estimate.expand(2, -1), target.expand(2, -1), 24000, torch.zeros(3, 6), level=65)
+
+
+@INDICES
+def test_an_item_that_cannot_be_scored_gets_nan_and_no_gradient(index):
+    """The last is audible for 0.15 s, on which HASPI would call noise intelligible."""
+    estimate, target = pair()
+    targets = torch.stack([target, 0 * target, target * (torch.arange(24000) // 3600 == 1)])
+    scores = index(estimates := estimate.repeat(3, 1).requires_grad_(), targets, 24000, level=80)
+    assert scores[0] == index(estimate, target, 24000, level=80)
+    assert scores[1:].isnan().all()
+    (gradient,) = torch.autograd.grad(scores.nanmean(), estimates)
+    assert gradient.abs().sum(1).sign().tolist() == [1, 0, 0]
+    with pytest.raises(ValueError, match=r"0\.1\d s, where this index needs"):
+        index(estimate, targets[2], 24000, level=80)
+
+
+@INDICES
+def test_a_long_pair_in_stretches_scores_as_it_does_whole(index, monkeypatch):
+    estimate, target = pair(2, seconds=5.7)
+    want = results(lambda x: index(x, target, 24000, MILD, level=75), estimate, [])
+    monkeypatch.setattr(metrics.listening, "STRETCH", metrics.listening.GRAIN)
+    monkeypatch.setattr(metrics.indices, "_AT_ONCE", 100)
+    got = results(lambda x: index(x, target, 24000, MILD, level=75), estimate, [])
+    assert error(got[0], want[0]) < 1e-5
+    assert error(got[1], want[1]) < 1e-2
 
 
 def test_nal_r_and_a_mapping_s_interpolation():

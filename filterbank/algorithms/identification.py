@@ -13,7 +13,7 @@ from ..core.events import Events, check_events
 from . import latency, noise
 from .least_squares import Model, Problem, Recording, minimise, solve_linear_part
 
-_SATURATED = 7.0  # A raw parameter past this is within a thousandth of its range from a bound.
+_SATURATED = 7.0  # A position past this is within a thousandth of its range from a bound.
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Identification:
         baseline: The constant under the events; 0 unless one was fitted.
         latency: ``(C,)`` whole samples from each event to its filter's first tap; zeros unless they were fitted.
         at_bounds: The filters in which a value ran to one of its bounds, as happens from a poor start.
+        fits: Whether the residual is free of anything that follows the events. If not, the filters' shapes are wrong,
+            standard errors would mislead, and they are all infinite.
     """
 
     converged: bool
@@ -40,11 +42,17 @@ class Identification:
     baseline: float = 0.0
     latency: Tensor | None = None  # None only in a report that version 1 pickled.
     at_bounds: tuple[int, ...] = ()
+    fits: bool = True
 
     def __str__(self) -> str:
         text = (
             f"{'Converged' if self.converged else 'Did not converge'} in {self.steps} steps, at {self.snr_db:.2f} dB."
         )
+        if not self.fits:
+            text = (
+                f"The model does not fit: at {self.snr_db:.2f} dB, the residual still follows the events. "
+                "So there are no standard errors; fit more quantities, or start closer to the truth."
+            )
         if self.at_bounds:
             text += f" In {_named(self.at_bounds)}, a value ran to its bound; try starting closer to the truth."
         if unseen := tuple(index for index in self.undetermined if index not in self.at_bounds):
@@ -85,7 +93,9 @@ def identify(
         The fitted bank, and a report that prints as a summary. The report has ``converged``, ``steps``, ``snr_db``,
         ``baseline``, and each filter's ``latency`` in samples. Its ``stderr`` maps each fitted quantity's name to
         ``(C,)`` standard errors, and ``undetermined`` lists the filters with a value that the data can't fix.
-        ``at_bounds`` lists those in which a value ran to one of its bounds, as happens from a poor start.
+        ``at_bounds`` lists those in which a value ran to one of its bounds, as happens from a poor start. ``fits`` is
+        false if the residual still follows the events, as when a value is held at a wrong one. The standard errors
+        would then mislead, and are infinite.
 
     >>> from filterbank import Synthesis
     >>> events = Events(torch.tensor([0, 300]), torch.tensor([0, 0]), torch.ones(2))
@@ -112,15 +122,17 @@ def identify(
     blind, variances = (part[: units.numel()].view_as(units) for part in (minimum.inverse.blind, variances))
     spread = torch.where(blind | (units == 0), math.inf, variances.sqrt() * units)
     stderr = {name: torch.full_like(spread[0], math.inf) for name in bank.trainable}
-    stderr |= dict(zip(model.names, spread, strict=True))
+    energy = float((audio.cpu().double() - model.baseline.sum()).square().sum())
+    if fits := not noise.follows_the_events(model, problem, colour, energy):
+        stderr |= dict(zip(model.names, spread, strict=True))
     found, values = copy.deepcopy(bank), model.values()
     if "phase" in values:
         values["phase"] = values["phase"] - 2 * math.pi * ((values["phase"] - before["phase"]) / (2 * math.pi)).round()
     found.restart(values)
-    stuck = torch.zeros(bank.n_filters, dtype=torch.bool)
-    for name in (name for name in model.names if bank.quantities[name].scale != "free"):
-        stuck |= (model.row(name).abs() > _SATURATED) & (model.row(name) != before[name])
-    energy = float((audio.cpu().double() - model.baseline.sum()).square().sum())
+    stuck = model.overlong()
+    for quantity, position in zip(bank.quantities.values(), model.bank.positions(), strict=True):
+        if quantity.name in model.names and quantity.scale != "free":
+            stuck |= (position.abs() > _SATURATED) & (model.row(quantity.name) != before[quantity.name])
     return found, Identification(
         converged=minimum.converged,
         steps=minimum.steps,
@@ -130,6 +142,7 @@ def identify(
         baseline=float(model.baseline.sum()),
         latency=model.latency.long(),
         at_bounds=tuple(stuck.nonzero()[:, 0].tolist()),
+        fits=fits,
     )
 
 

@@ -4,6 +4,7 @@ Everything is float64 on the CPU, and no step depends on the scale or the sign o
 """
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from ..ops.convolve import Span, fft
 from ..ops.scatter.reference import impulses
 
 _BLOCK = 2**22  # entries of the Jacobian held at once
+_GROWTH = 12  # A fit whose filters ring this many times as long as at the start has lost its way, and stops.
 
 
 class Recording(NamedTuple):
@@ -49,7 +51,8 @@ class Model:
         self.bank = copy.deepcopy(bank).cpu().double().freeze()  # In two steps, as MPS has no float64.
         self.bank.drop_start()  # A leaf is then the gain or the phase itself, and the unknowns keep their units.
         # A trial step may be wild, so only one that is taken may lengthen the kernel.
-        self.may_grow, self.bank.kernel_size = bank.length.automatic, bank.kernel_size
+        self.bank.kernel_size = size = bank.kernel_size
+        self.longest = length.allowed(_GROWTH * size, bank.n_filters) if bank.length.automatic else None
         idle = () if bank.carrier else ("phase", "chirp") + ("center_freq",) * (not bank.samples_per_period)
         self.names = [name for name in bank.trainable if name not in idle]
         self.latency, self.max_latency = torch.zeros(bank.n_filters, dtype=torch.float64), max_latency
@@ -64,10 +67,15 @@ class Model:
 
     def lengthen(self) -> None:
         """Leave the filters room to grow in the next step."""
-        if self.may_grow:
+        if self.longest:
             filters = self.bank.recipe().filters
-            size = length.allowed(length.ample(filters.order, filters.decay), self.bank.n_filters)
+            size = min(length.ample(filters.order, filters.decay), self.longest)
             self.bank.kernel_size = max(size, self.bank.kernel_size)
+
+    def overlong(self) -> Tensor:
+        """Which filters have outgrown the most that an automatic kernel may come to."""
+        filters = self.bank.recipe().filters
+        return gammatone.needed_length(filters.order, filters.decay, 1e-6) > (self.longest or math.inf)
 
     def unknowns(self) -> Tensor:
         return torch.cat([*map(self.row, self.names), self.baseline])
@@ -262,7 +270,13 @@ def minimise(model: Model, problem: Problem, max_steps: int, tolerance: float = 
         inverse = Inverse(sums.normal, model)
         variance = sums.error / max(problem.samples - inverse.rank, 1)
         converged = float(sums.gradient @ inverse.solve(sums.gradient, 0)) <= tolerance * variance + 1e-20 * energy
-        if converged or steps == max_steps or (taken := descend(model, problem, sums, inverse, damping)) is None:
+        lost = model.bank.kernel_size == model.longest and bool(model.overlong().any())
+        if (
+            converged
+            or lost
+            or steps == max_steps
+            or (taken := descend(model, problem, sums, inverse, damping)) is None
+        ):
             return Minimum(converged, steps, sums.error, inverse)
         steps, damping = steps + 1, taken / 10
         model.lengthen()

@@ -1,4 +1,4 @@
-"""The colour of a fit's residual, as an autoregressive model, and what it does to standard errors."""
+"""The colour of a fit's residual, as an autoregressive model, and the statistics that allow for it."""
 
 import itertools
 import math
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .least_squares import Model, Problem, filtered
+from .least_squares import Inverse, Model, Problem, filtered
 
 _MAX_ORDER = 64
 _MAX_RINGING = 2**15  # samples
@@ -56,3 +56,26 @@ def variances(model: Model, problem: Problem, inverse: Tensor, noise: Noise) -> 
         for rows in filtered(blocks, np.ones(1), noise.whitener):
             total += rows.square().sum(1)
     return noise.variance * total
+
+
+def follows_the_events(model: Model, problem: Problem, noise: Noise, energy: float) -> bool:
+    """Could other shapes of the filters explain more of the residual than chance would, once in a million times?
+
+    The shapes that are tried are each filter's taps, in both phases, times a cubic in time. Less than 1e-9 of the
+    audio's ``energy`` is rounding, and does not count.
+    """
+    from scipy.stats import chi2
+
+    if problem.error(model) <= 1e-9 * energy:
+        return False
+    filters, parts = model.bank.recipe().filters, model.unit_taps()[: 1 + model.bank.carrier]
+    time = (torch.arange(parts.size(2)) - model.latency[:, None]) * (filters.decay / filters.order)[:, None] - 1
+    whitened = Problem(problem.recordings)
+    whitened.whitener = noise.whitener
+    sums = whitened.sums(model, torch.cat([parts * time**power for power in range(4)]))
+    inverse = Inverse(sums.normal, model)
+    explained, left = float(sums.gradient @ inverse.solve(sums.gradient, 0)), problem.samples - inverse.rank
+    if left < 4 * inverse.rank or not inverse.rank:  # There are too few samples to tell.
+        return False
+    # A model of the noise's colour is never exact, so chance is allowed twice its share.
+    return bool(explained > 2 * chi2.isf(1e-6, inverse.rank) * (sums.error - explained) / left)

@@ -21,6 +21,7 @@ _CAN_BUILD = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("c
 _REFERENCES = ("masked", "grouped", "reference")
 _ENGINES = (*_REFERENCES, "auto", "fast", "fft", "recursive", "triton", "cpu")  # of all the operations together
 _verdicts: dict[tuple[torch.device, str], bool] = {}
+_HERE = torch.device("cpu"), "numba"
 Backend = TypeVar("Backend")
 
 
@@ -55,7 +56,9 @@ class Dispatcher(Generic[Backend]):
                 raise ValueError(
                     f'engine="triton" runs on CUDA, but the bank is on {x.device}; move it, or use engine="auto"'
                 )
-            if (name.startswith("cpu") and not x.is_cpu) or (on_trial and not _can_try(x.device)):
+            if (name.startswith("cpu") and not (x.is_cpu and now(has_kernels))) or (
+                on_trial and not _can_try(x.device)
+            ):
                 continue
             backend: Any = self.load(name)
             if not backend.supports(x, *call) or (on_trial and hasattr(backend, "pays") and not backend.pays(x, *call)):
@@ -78,6 +81,19 @@ def now(question: Callable[..., bool], *arguments: Any) -> bool:
 
         return constant(question, *arguments)
     return question(*arguments)
+
+
+def has_kernels() -> bool:
+    """Can Numba compile here? Bundled applications often switch it off or leave it out. It is found out once."""
+    if _HERE not in _verdicts:
+        fault = "NUMBA_DISABLE_JIT is set"
+        try:
+            _verdicts[_HERE] = importlib.import_module(f"{__package__}.cpu.trial").passes()
+        except Exception as error:  # A compiler that does not suit its machine can fail in any way.
+            _verdicts[_HERE], fault = False, f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
+        if not _verdicts[_HERE]:
+            warnings.warn(f"Numba can't compile here ({fault}), so slower code runs in its place", stacklevel=2)
+    return _verdicts[_HERE]
 
 
 def _imported(module: str) -> bool:

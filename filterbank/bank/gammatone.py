@@ -18,7 +18,7 @@ from .state import drifted
 from .trained import Trained
 
 NORMS = ("peak", "energy", "none", "analytic")  # State dicts hold the index.
-_CARRIER, _HAS_START, _FIXED_LENGTH = 1, 2, 4  # And the sum of those of these that hold.
+_CARRIER, _HAS_START, _FIXED_LENGTH, _EVEN_FRAMES = 1, 2, 4, 8  # And the sum of those of these that hold.
 # Each subclass with a file format adds itself. __subclasses__() would also list the proxies that torch.export makes.
 KINDS: list[type["Gammatone"]] = []
 
@@ -90,6 +90,8 @@ class Gammatone(Trained):
         limits.enforce("sample_rate", self.sample_rate, limits.SAMPLE_RATE, "give it in Hz")
         checks.choice("norm", norm, NORMS)
         self.norm = norm
+        # See `taps.evened`. It is false in a bank stored before 0.2, whose models learned without it. Views share it.
+        self.even_frames = [True]
         self.carrier = checks.flag("carrier", carrier)
         self.samples_per_period = (
             None if samples_per_period is None else checks.number("samples_per_period", samples_per_period, 2)
@@ -287,10 +289,11 @@ class Gammatone(Trained):
 
         Settings from before version 0.2 do not say whether the length is automatic. It is, unless it cuts the filters.
         """
-        given = {name: value for name, value in settings.items() if name != file.AUTOMATIC}
+        given = {name: value for name, value in settings.items() if name not in file.ADDED}
         bank = next((kind for kind in KINDS if set(kind.quantities) <= set(given)), Gammatone)(**given)
         automatic = settings[file.AUTOMATIC] if file.AUTOMATIC in settings else not bank.is_cut()
         bank.length.automatic |= checks.flag(file.AUTOMATIC, automatic)
+        bank.even_frames[0] = checks.flag("even_frames", settings.get("even_frames", False))
         bank.add_buffers()
         return bank
 
@@ -303,6 +306,7 @@ class Gammatone(Trained):
             "sample_rate": self.sample_rate,
             "kernel_size": self.length.size,
             file.AUTOMATIC: self.length.automatic,
+            "even_frames": self.even_frames[0],
             "carrier": self.carrier,
             "norm": self.norm,
             "samples_per_period": self.samples_per_period,
@@ -312,8 +316,7 @@ class Gammatone(Trained):
 
     def keywords_for_fitting(self) -> dict[str, Any]:
         """The constructor's arguments for these filters, with an automatic length unless the length cuts them short."""
-        settings = self.arguments()
-        del settings[file.AUTOMATIC]
+        settings = {name: value for name, value in self.arguments().items() if name not in file.ADDED}
         return settings if self.is_cut() else settings | {"kernel_size": None}
 
     def is_cut(self) -> bool:
@@ -402,6 +405,7 @@ class Gammatone(Trained):
     def stored(self) -> dict[str, Any]:
         clock = round(1000 * min(self.samples_per_period or 0, 1e12))
         flags = _CARRIER * self.carrier + _HAS_START + _FIXED_LENGTH * (not self.length.automatic)
+        flags += _EVEN_FRAMES * self.even_frames[0]
         form = [NORMS.index(self.norm), flags, clock, self.length.size]
         return {"stored_sample_rate": self.sample_rate, "stored_form": form}
 
@@ -417,7 +421,7 @@ class Gammatone(Trained):
         norm, flags, clock, size = stored.get("stored_form", self.stored()["stored_form"])
         rows = zip(self._maps, start.decoded(table, torch.float64)[0], strict=True)
         cut = gammatone.outgrown(*self._shape({leaf.name: value_at(row, leaf) for leaf, row in rows}), size)
-        return stored | {"stored_form": [norm, flags | _HAS_START | _FIXED_LENGTH * cut, clock, size]}
+        return stored | {"stored_form": [norm, flags & ~_EVEN_FRAMES | _HAS_START | _FIXED_LENGTH * cut, clock, size]}
 
     def restore(self, stored: dict[str, Any]) -> None:
         rate, own = stored.get("stored_sample_rate", self.sample_rate), self.stored()["stored_form"]
@@ -437,6 +441,7 @@ class Gammatone(Trained):
                 f"the state dict was saved from a bank with norm={NORMS[norm]!r}, carrier={carrier} and "
                 f"samples_per_period={clock / 1000 or None}; build this one with the same three"
             )
+        self.even_frames[0] = bool(flags & _EVEN_FRAMES)
         # An automatic size was for starting values that are now being replaced.
         if "stored_form" in stored and not self._start["stored_form"][1] & _FIXED_LENGTH:
             self.length.automatic = not flags & _FIXED_LENGTH
@@ -460,7 +465,7 @@ class Gammatone(Trained):
         if "policy" in (old := vars(state["length"])):  # Or by the third, whose views share that object.
             state["length"] = old.setdefault("successor", length.new(old["size"], old["policy"] == "automatic"))
             state["_start"]["stored_form"][1] |= _HAS_START | _FIXED_LENGTH * (old["policy"] != "automatic")
-        super().__setstate__(state)
+        super().__setstate__({"even_frames": [False]} | state)
 
     def _checked(self, name: str, given: Values) -> Tensor:
         return self.quantities[name].checked(given, self.n_filters, self.sample_rate)

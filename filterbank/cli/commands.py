@@ -5,6 +5,7 @@ from argparse import Namespace
 from typing import Any
 
 from ..bank import Gammatone
+from ..bank.file import fitted_for
 from ..core.files import PathLike, existing_file
 from ..layers.analysis import Analysis
 from ..layers.loading import load
@@ -60,7 +61,9 @@ def features(options: Namespace) -> str:
 
 def encode(options: Namespace) -> str:
     flags = _pick(options, "sample_rate", "events_per_second", "snr_db", "refit", "overwrite")
-    return coding.encode(options.audio, options.out, bank=_given_bank(options), **flags)
+    if (bank := _given_bank(options)) and options.snr_db is None:
+        flags.setdefault("events_per_second", fitted_for(options.bank))
+    return coding.encode(options.audio, options.out, bank=bank, **flags)
 
 
 def render(options: Namespace) -> str:
@@ -75,14 +78,14 @@ def identify(options: Namespace) -> str:
 
 def score(options: Namespace) -> str:
     from ..io.audiograms import load_audiogram
+    from ..workflows.score import Settings
     from ..workflows.score import score as score_files
 
     if options.listener is not None and options.audiogram is None:
         raise ValueError("--listener needs --audiogram, with the listeners.json that it is in")
     ears = {} if options.audiogram is None else load_audiogram(options.audiogram, options.listener)
-    return score_files(
-        options.estimate, options.target, ears, options.level, options.metrics, options.out, options.overwrite
-    )
+    settings = Settings(list(dict.fromkeys(options.metrics)), ears, options.level, not options.no_equalize)
+    return score_files(options.estimate, options.target, settings, options.out, options.overwrite)
 
 
 def plot(options: Namespace) -> str:

@@ -42,7 +42,9 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
 
     encode = command(commands.encode, "turn audio into events by matching pursuit", "a .csv or .npz file")
     encode.add_argument("audio", metavar="AUDIO")
-    encode.add_argument("--events_per_second", type=float, help="default 1000, or no limit with --snr_db")
+    encode.add_argument(
+        "--events_per_second", type=float, help="default: what --bank was fitted for, or 1000; no limit with --snr_db"
+    )
     encode.add_argument("--snr_db", type=float, help="stop at this SNR")
     encode.add_argument("--refit", action="store_true", help="solve for the amplitudes together at the end")
 
@@ -62,6 +64,7 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
     score.add_argument("--level", type=float, required=True, help="the dB SPL of a signal whose RMS is 1")
     score.add_argument("--audiogram", metavar="FILE", help="a table of dB HL, or a listeners.json (default: normal)")
     score.add_argument("--listener", metavar="NAME", help="which of those in a listeners.json")
+    score.add_argument("--no_equalize", action="store_true", help="the targets already have the gains of NAL-R")
     indices = ["haspi", "hasqi", "haaqi"]
     score.add_argument("--metrics", nargs="+", type=str.lower, choices=indices, default=indices, help="default: all")
 

@@ -19,9 +19,11 @@ from lightning.pytorch.callbacks.timer import Interval
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple, instantiate_class
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from ..bank.file import fitted_for
 from ..training import layering
 from ..training.data import BankData
 from ..training.options import make_trainer
+from ..training.reconstruct import FitBank
 from ..training.results import Results
 from ..training.run import Run
 from ..training.task import BankTask
@@ -126,6 +128,9 @@ class _Command(LightningCLI):
             task = parse()
         elif (task := parse(optimizer=_adam(BankTask))).default_lr != BankTask.default_lr:
             parse(optimizer=_adam(task))
+        if bank and issubclass(task, FitBank) and (rate := fitted_for(bank)) and base:
+            base["model"]["init_args"]["events_per_second"] = rate
+            parse(**{"optimizer": _adam(task)} if names_optimizer else {})
         self.config[command].bank = None  # Its values are in the config now, which so stands by itself.
         # Lightning would next lay the checkpoint's settings over the user's, so the path is held back until then.
         self.checkpoint, self.config[command].ckpt_path = checkpoint, None

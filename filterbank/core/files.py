@@ -16,11 +16,14 @@ _waiting: contextvars.ContextVar[list[tuple[Path, Path]] | None] = contextvars.C
 
 
 @contextlib.contextmanager
-def atomic(path: PathLike) -> Iterator[Path]:
-    """Yield a hidden file beside ``path`` to write. It takes ``path``'s place only once it is whole and on disk."""
+def atomic(path: PathLike, suffix: str | None = None) -> Iterator[Path]:
+    """Yield a hidden file beside ``path`` to write. It takes ``path``'s place only once it is whole and on disk.
+
+    The draft's name ends in ``suffix``; by default in that of ``path``, by which some writers choose a format.
+    """
     target = Path(path)
     with together():
-        waiting, entry = _waiting.get(), (_beside(target), target)
+        waiting, entry = _waiting.get(), (_beside(target, suffix), target)
         assert waiting is not None
         try:
             with _naming(target):
@@ -76,8 +79,8 @@ def _replace(draft: Path, target: Path) -> None:
     return os.replace(draft, target)
 
 
-def _beside(target: Path) -> Path:
-    return target.with_name(f".{secrets.token_hex(6)}.part{target.suffix}")
+def _beside(target: Path, suffix: str | None = None) -> Path:
+    return target.with_name(f".{secrets.token_hex(6)}.part{target.suffix if suffix is None else suffix}")
 
 
 def _remove(paths: Iterable[Path]) -> None:
@@ -103,6 +106,15 @@ def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 atomically."""
     with atomic(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def append_line(path: Path, line: str) -> None:
+    """Add a line to a record, and see it onto the disk. It starts afresh, in case the last one was cut short."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        file.write(b"\n" + line.encode())
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def existing_file(path: PathLike) -> Path:

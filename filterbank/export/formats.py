@@ -6,6 +6,7 @@ import importlib.util
 import io
 import logging
 import math
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,12 +15,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core.files import PathLike, atomic, refuse_overwrite
+from ..core.files import PathLike, atomic, refuse_overwrite, together
 from ..layers.analysis import Analysis
 from ..layers.base import BankLayer
 from ..layers.compression import PCEN
 
 Run = Callable[..., Sequence[Tensor]]
+LARGEST_ONNX = 1536 * 2**20  # bytes of weights. An ONNX file can't pass 2 GiB, so more go in a file of their own.
 
 
 def is_onnx(module: nn.Module, path: PathLike, overwrite: bool) -> bool:
@@ -47,13 +49,27 @@ def on_cpu(module: nn.Module) -> Any:
 
 
 def write_checked(path: PathLike, write: Callable[[Path], Run], check: Callable[[Run], float], most: float) -> float:
-    """Write a draft, and give it its name only if its error is at most this much. Returns the error."""
-    with atomic(path) as draft, _quiet():
-        run = write(draft)
-        with torch.no_grad():
-            worst = check(run)
+    """Write a draft, and give it its name only if its error is at most this much. Returns the error.
+
+    The draft has that name already, in a hidden folder, since a large ONNX file names its weights' file after itself.
+    """
+    target = Path(path)
+    with together(), atomic(target) as place, tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
+        with _quiet():
+            run = write(draft := Path(folder, target.name))
+            with torch.no_grad():
+                worst = check(run)
         if not worst <= most:
             raise ValueError(f"the exported file is {worst:.2g} off, over {most:g}, so {path} was not written")
+        del run  # A runtime holds its files open.
+        draft.replace(place)
+        for weights in Path(folder).iterdir():
+            refuse_overwrite(beside := target.with_name(weights.name), target.exists())
+            with atomic(beside) as other:
+                weights.replace(other)
+            warnings.warn(
+                f"the weights are too large for {target}, and are in {beside}; keep the two together", stacklevel=4
+            )
     return worst
 
 
@@ -71,8 +87,13 @@ def write_pt2(program: torch.export.ExportedProgram, path: Path, notes: dict[str
     return lambda *inputs: out if isinstance(out := loaded(*inputs), tuple) else [out]
 
 
-def write_onnx(source: Any, example: tuple[Tensor, ...], path: Path, notes: dict[str, str], **options: Any) -> Run:
-    """``source`` is a module or an exported program. ``options`` go to torch's exporter."""
+def write_onnx(
+    source: Any, example: tuple[Tensor, ...], path: Path, notes: dict[str, str], **options: Any
+) -> tuple[Run, Any]:
+    """``source`` is a module or an exported program, and ``options`` go to torch's exporter.
+
+    Returns a function that runs the file, and the program that torch recorded for it.
+    """
     import onnxruntime
     from onnxscript import optimizer
 
@@ -85,14 +106,17 @@ def write_onnx(source: Any, example: tuple[Tensor, ...], path: Path, notes: dict
     for node in program.model.graph:
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
     program.model.metadata_props.update(notes)
-    program.save(path, external_data=False)
+    weights = sum(
+        value.const_value.nbytes for value in program.model.graph.initializers.values() if value.const_value is not None
+    )
+    program.save(path, external_data=weights > LARGEST_ONNX)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
     def run(*inputs: Tensor) -> list[Tensor]:
         feed = {name: x.numpy() for name, x in zip(options["input_names"], inputs, strict=True)}
         return [torch.from_numpy(out) for out in session.run(None, feed)]
 
-    return run
+    return run, program.exported_program
 
 
 @contextlib.contextmanager

@@ -69,7 +69,7 @@ def export_stream(
             return formats.write_pt2(program, draft, notes)
         states = [f"state_{k}" for k in range(len(flat.at_rest))]
         inputs, outputs = ["input", "gains"][: len(chunks[0])] + states, ["output", *(f"next_{s}" for s in states)]
-        return formats.write_onnx(program, example, draft, notes, input_names=inputs, output_names=outputs)
+        return formats.write_onnx(program, example, draft, notes, input_names=inputs, output_names=outputs)[0]
 
     def check(run: formats.Run) -> float:
         got, states = [], flat.at_rest

@@ -1,5 +1,6 @@
 """Layers and models on whole signals, as files that take any batch size and length."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from ..layers.synthesis import Synthesis
 from . import formats
 
 _LAYER_TOLERANCE, _MODEL_TOLERANCE = 1e-4, 1e-3
+_ENDLESS = 2**28  # A bound past this is one of indexing, and no branch.
 
 
 def export_layer(layer: nn.Module, path: PathLike, *, overwrite: bool = False) -> float:
@@ -91,15 +93,48 @@ def _export(
         if as_onnx:
             axes = tuple({0: "batch", x.dim() - 1: a} for x, a in zip(example, ["samples", "frames"], strict=False))
             names = {"input_names": ["input", "gains"][: len(example)], "output_names": ["output"]}
-            return formats.write_onnx(module, example, draft, notes, dynamic_shapes=axes, **names)
-        free = tuple(dict.fromkeys((0, x.dim() - 1), torch.export.Dim.DYNAMIC) for x in example)
-        with private_torch.sizes_may_be_one():  # Or it would refuse a single frame.
-            return formats.write_pt2(torch.export.export(module, example, dynamic_shapes=free), draft, notes)
+            run, program = formats.write_onnx(module, example, draft, notes, dynamic_shapes=axes, **names)
+        else:
+            free = tuple(dict.fromkeys((0, x.dim() - 1), torch.export.Dim.DYNAMIC) for x in example)
+            with private_torch.sizes_may_be_one():  # Or it would refuse a single frame.
+                program = torch.export.export(module, example, dynamic_shapes=free)
+                run = formats.write_pt2(program, draft, notes)
+        if len(example) == 1:
+            _refuse_lost_branches(program, run, reference, example[0], tolerance)
+        return run
 
     def check(run: formats.Run) -> float:
         return max(formats.error(run(*trial)[0], want) for trial, want in zip(trials, wanted, strict=True))
 
     return formats.write_checked(path, write, check, tolerance)
+
+
+@torch.no_grad()
+def _refuse_lost_branches(program: Any, run: formats.Run, module: nn.Module, example: Tensor, tolerance: float) -> None:
+    """torch records one side of a branch on a size, and notes the bound. So the file is tried past each such bound."""
+    (name,) = program.graph_signature.user_inputs
+    sizes = next(node for node in program.graph.nodes if node.name == name).meta["val"].shape
+    ranges = {str(symbol): bounds for symbol, bounds in program.range_constraints.items()}
+    for axis, unit in ((0, "items"), (example.dim() - 1, "samples")):
+        if (bounds := ranges.get(str(sizes[axis]))) is None:
+            continue
+        low, high = float(bounds.lower), float(bounds.upper)
+        beyond = [(int(low) // 2, f"at least {int(low):,}")] if low > 2 else []
+        beyond += [(int(high) * 3 // 2 + 1, f"at most {int(high):,}")] if high < _ENDLESS else []
+        for size, bound in beyond:
+            shape = [size if each == axis else 1 if each == 0 else own for each, own in enumerate(example.shape)]
+            x = 0.1 * torch.rand(shape, generator=torch.Generator().manual_seed(0))
+            try:
+                want = module(x)
+            except Exception:  # The module itself takes no such input, for whatever reason of its own.
+                continue
+            with contextlib.suppress(Exception):  # A runtime's refusal is as much a difference as a wrong result.
+                if formats.error(run(x)[0], want) <= tolerance:
+                    continue
+            raise ValueError(
+                f"torch recorded the module only for {bound} {unit}, and the file would not match it on {size:,}; "
+                "take the branch on that size out of the module, as by cropping or padding outside it"
+            )
 
 
 @torch.no_grad()

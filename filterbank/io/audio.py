@@ -1,8 +1,8 @@
 """Finding, reading and writing audio files."""
 
+import functools
 import io
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from .resample import Resampler
 _NAMES = "wav wave w64 rf64 bwf flac ogg oga opus mp3 mp2 aif aiff aifc au snd caf sph nist voc sf paf svx avr wve"
 SUFFIXES = frozenset("." + suffix for suffix in f"{_NAMES} m4a m4b aac wma amr ape wv ac3 webm mka".split())
 _LOUDEST = 1e12  # Above this, a square overflows float32 once it is summed.
-_CANCELLED = 0.01  # A mean with less than this share of the channels' energy has cancelled.
+_STRETCHES, _STRETCH = 64, 4096  # how many, and how long, to judge a long file's channels by
 
 
 def find_audio(path: PathLike) -> list[str]:
@@ -46,20 +46,31 @@ def is_audio(name: PathLike) -> bool:
     return os.path.splitext(name)[1].lower() in SUFFIXES
 
 
-def _checked(blocks: Iterable[np.ndarray], path: PathLike, mono: bool) -> Iterator[np.ndarray]:
-    """``(n, channels)`` blocks as ``(channels, n)``, or as their mean, ``(n,)``."""
-    whole = kept = 0.0
+def _checked(blocks: Iterable[np.ndarray], source: decoders.Source, mono: bool) -> Iterator[np.ndarray]:
+    """``(n, channels)`` blocks as ``(channels, n)``, or mixed, as ``(n,)``."""
+    signs = _signs(source) if mono and source.channels > 1 else None
     for block in blocks:
         if not np.abs(block).max(initial=0) < _LOUDEST:
-            raise ValueError(f"{path} holds NaN, infinity or samples beyond {_LOUDEST:g}; repair or remove it")
-        if not mono or block.shape[1] == 1:
-            yield block[:, 0] if mono else block.T
-            continue
-        mean = block.mean(1)
-        whole, kept = whole + float(np.square(block).sum()) / block.shape[1] ** 2, kept + float(np.square(mean).sum())
-        yield mean
-    if kept < _CANCELLED * whole:
-        warnings.warn(f"the channels of {path} cancel, so their mean is all but silent; keep one of them", stacklevel=2)
+            raise ValueError(f"{source.path} holds NaN, infinity or samples beyond {_LOUDEST:g}; repair or remove it")
+        yield block.T if not mono else block[:, 0] if signs is None else (block * signs).mean(1)
+
+
+@functools.lru_cache(maxsize=2**16)
+def _signs(source: decoders.Source) -> np.ndarray:
+    """-1 for each channel that would cancel the loudest one, as a miswired microphone does, and 1 for the rest.
+
+    They are all 1 unless that keeps twice the energy. A long file that can seek is judged by stretches all along it.
+    """
+    blocks: Iterable[np.ndarray] = source.blocks()
+    if source.frames is not None and source.frames > 2 * _STRETCHES * _STRETCH:
+        starts = np.linspace(0, source.frames - _STRETCH, _STRETCHES).astype(int).tolist()
+        blocks = (stretches.stretch(source, start, start + _STRETCH) for start in starts)
+    products = np.zeros((source.channels, source.channels))
+    with np.errstate(all="ignore"):
+        for block in blocks:
+            products += block.T.astype(np.float64) @ block
+        signs = np.where(products[products.diagonal().argmax()] < 0, np.float32(-1), np.float32(1))
+        return signs if signs @ products @ signs > 2 * products.sum() else np.abs(signs)
 
 
 def _joined(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -91,7 +102,7 @@ def stream_audio(path: PathLike, sample_rate: int, mono: bool = True) -> Iterato
     source, what, cure = decoders.source(path), f"the length of {path} once resampled", "split it, or use a lower rate"
     resampler, total = Resampler(source.rate, sample_rate), 0
     limits.enforce(what, resampler.length(source.frames or 0), limits.AUDIO_SAMPLES, cure)
-    for block in resampler.stream(_checked(_joined(source.blocks()), path, mono)):
+    for block in resampler.stream(_checked(_joined(source.blocks()), source, mono)):
         limits.enforce(what, total := total + block.shape[-1], limits.AUDIO_SAMPLES, cure)
         yield torch.from_numpy(block)
     if total == 0:
@@ -103,7 +114,7 @@ def read_segment(path: PathLike, sample_rate: int, start: int, count: int) -> Te
     source = decoders.source(path)
     resampler = Resampler(source.rate, sample_rate)
     first, last = resampler.source_span(start, count)
-    (samples,) = _checked([stretches.stretch(source, first, last)], path, mono=True)
+    (samples,) = _checked([stretches.stretch(source, first, last)], source, mono=True)
     samples = resampler.cut(samples, first, start, count)
     if not len(samples):
         raise ValueError(f"{path} ends before the length in its header; the missing part can't be used")
@@ -113,12 +124,22 @@ def read_segment(path: PathLike, sample_rate: int, start: int, count: int) -> Te
 def load_audio(path: PathLike, sample_rate: int | None = None, *, mono: bool = True) -> tuple[Tensor, int]:
     """Read an audio file as a float32 tensor, and its rate: the ``(T,)`` mean of the channels, or ``(channels, T)``.
 
-    With ``sample_rate`` the audio is resampled to it. A file that can't be decoded, is empty or holds NaN raises a
-    ``ValueError`` that names it.
+    A channel that would cancel the others is inverted for the mean. With ``sample_rate`` the audio is resampled
+    to it. A file that can't be decoded, is empty or holds NaN raises a ``ValueError`` that names it.
     """
     rate = audio_rate(path) if sample_rate is None else checks.whole("sample_rate", sample_rate)
     limits.enforce("sample_rate", rate, limits.SAMPLE_RATE, "give it in Hz")
     return torch.cat(list(stream_audio(path, rate, checks.flag("mono", mono))), -1).contiguous(), rate
+
+
+def resample_audio(audio: Tensor, own_rate: int, sample_rate: int) -> Tensor:
+    """Float32 audio on the CPU, resampled as a file would be."""
+    limits.enforce("sample_rate", checks.whole("sample_rate", sample_rate), limits.SAMPLE_RATE, "give it in Hz")
+    resampler = Resampler(own_rate, sample_rate)
+    limits.enforce(
+        "the length once resampled", size := resampler.length(audio.size(-1)), limits.RENDER_SAMPLES, "use a lower rate"
+    )
+    return torch.from_numpy(resampler.cut(audio.numpy(), 0, 0, size))
 
 
 def save_audio(path: PathLike, audio: Tensor, sample_rate: int) -> None:

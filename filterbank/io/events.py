@@ -1,11 +1,12 @@
 """Event files: tables in seconds, and ``.npz`` archives in samples. Both are described in docs/formats.md."""
 
+import contextlib
 import math
 import zipfile
 import zlib
 from pathlib import Path
 from tokenize import TokenError
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ import torch
 from ..core import checks, limits
 from ..core.events import Events, check_events
 from ..core.files import PathLike, atomic, check_version, existing_file
-from .tables import read_table, write_table
+from .tables import Table, read_table, write_table
 
 VERSION = 1
 SUFFIXES = (".npz", ".csv", ".tsv")
@@ -23,7 +24,7 @@ _SECONDS = {"": 1.0, "s": 1.0, "sec": 1.0, "secs": 1.0, "second": 1.0, "seconds"
 
 
 class EventFile(NamedTuple):
-    """What a file holds, before its times are put on a clock. The last three are there if the writer knew them."""
+    """What a file holds, before its times are put on a clock. The rate, length and bank are there if known."""
 
     path: PathLike
     time: np.ndarray  # seconds, or samples if integer
@@ -32,6 +33,7 @@ class EventFile(NamedTuple):
     sample_rate: int | None = None
     length: int | None = None
     bank: str | None = None
+    lost_notes: bool = False  # whether a table has a column for the rate, and not one rate in it
 
     def at(self, sample_rate: int) -> Events:
         """The events at the nearest samples, sorted by time, then channel."""
@@ -75,11 +77,9 @@ def write_events(path: PathLike, events: Events, sample_rate: int, length: int |
         with atomic(path) as draft, draft.open("wb") as file:
             np.savez_compressed(file, **fields)
         return
-    # The notes are extra columns, filled in on the first row, so that any CSV reader takes the file as it is.
-    rows = [[t / rate, c, a, *[""] * len(notes)] for t, c, a in zip(time.tolist(), channel, amplitude, strict=True)]
-    rows = rows or [["", "", ""]]
-    rows[0][3:] = notes.values()
-    write_table(path, ["time", "channel", "amplitude", *notes], rows)
+    # The notes are extra columns, the same in every row, so that they survive any sorting or filtering.
+    rows = [[t / rate, c, a] for t, c, a in zip(time.tolist(), channel, amplitude, strict=True)] or [["", "", ""]]
+    write_table(path, ["time", "channel", "amplitude", *notes], ([*row, *notes.values()] for row in rows))
 
 
 def check_suffix(path: PathLike) -> str:
@@ -113,16 +113,7 @@ def check_fit(path: PathLike, events: Events, n_filters: int, length: int | None
 
 def _read_table(path: PathLike) -> EventFile:
     table = read_table(path, ("time", "channel"), ("amplitude", *_NOTES), _ALIASES)
-    notes: dict = {}
-    for name in _NOTES:
-        values = {cell for cell in table.columns.get(name, ()) if cell}
-        if len(values) == 1:  # A column of several values is somebody's own, such as the events' lengths.
-            value = values.pop()
-            if name == "bank":
-                notes[name] = value.removeprefix("'")
-            elif value.isdecimal() and len(value) < 18 and (name == "length" or int(value) > 0):
-                notes[name] = int(value)
-    notes = notes if "sample_rate" in notes else {}
+    notes = _notes(table)
     names = [name for name in ("time", "channel", "amplitude") if name in table.columns]
     filled = [row for row in range(len(table.lines)) if any(table.columns[name][row] for name in names)]
     limits.enforce(f"the number of events in {path}", len(filled), limits.EVENTS, "split the recording")
@@ -139,6 +130,22 @@ def _read_table(path: PathLike) -> EventFile:
     if (fault := _first_fault(channel, amplitude)) is not None:
         raise table.fault(*fault)
     return EventFile(path, time * _SECONDS[unit], channel.astype(np.int64), amplitude.astype(np.float32), **notes)
+
+
+def _notes(table: Table) -> dict[str, Any]:
+    """A column with several values is somebody's own, such as the events' lengths, and is no note."""
+    notes: dict[str, Any] = {}
+    for name in _NOTES:
+        cells = sorted(set(table.columns.get(name, ())) - {""})[:10]
+        if name == "bank":
+            notes |= {name: cells[0].removeprefix("'")} if len(cells) == 1 else {}
+            continue
+        with contextlib.suppress(ValueError):  # pandas saves 8000 as 8000.0 in a column that has gaps.
+            (value,) = set(Table(table.path, table.separator, [0] * len(cells), {name: cells}, {}).numbers(name)[0])
+            notes |= {name: int(value)} if value.is_integer() and (name == "sample_rate") <= value < 1e17 else {}
+    several_banks = "bank" not in notes and any(table.columns.get("bank", ()))
+    lost = "sample_rate" in table.columns and bool(table.lines) and ("sample_rate" not in notes or several_banks)
+    return (notes if "sample_rate" in notes else {}) | {"lost_notes": lost}
 
 
 def _first_fault(channel: np.ndarray, amplitude: np.ndarray) -> tuple[int, str] | None:

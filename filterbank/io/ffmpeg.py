@@ -10,13 +10,15 @@ import numpy as np
 from .sndfile import TAGS
 
 # Containers that hold their own audio. Left to itself, FFmpeg would follow a playlist to other files or hosts.
-_CONTAINERS = "mp3,aac,mov,flac,ogg,matroska,asf,amr,ape,wv,ac3,eac3,caf,avi,mpegts"
+_CONTAINERS = "mp3,aac,mov,flac,ogg,matroska,asf,amr,ape,wv,ac3,eac3,caf,avi,mpegts,wav"
 BARE = ("mp3", "aac", "ac3", "eac3")  # Frames without a container, which can be decoded from any one of them on.
 # FFmpeg guesses the length of the others.
 _STATE_THEIR_LENGTH = ("mov", "flac", "ogg", "matroska", "asf", "ape", "wv", "caf", "avi")
 # The seconds by which a whole file's times wander, by codec or by container
 _JITTER = {"vorbis": 0.1, "wmav1": 0.15, "wmav2": 0.15, "wmapro": 0.3, "mpegts": 0.015}
 _USUAL_JITTER, _AFTER_A_FAULT, _LONGEST_HOLE, _SHORTEST_FRAME = 0.05, 0.002, 3600.0, 0.02
+_MOST_PADDING = 4096  # samples
+_MP3_DELAY = 1105  # samples of an encoder's delay, which a container counts and the decoder leaves out
 
 
 class Survey(NamedTuple):
@@ -39,7 +41,7 @@ class Survey(NamedTuple):
 
 @contextlib.contextmanager
 def _opened(raw: BinaryIO, kind: str | None = None) -> Iterator[tuple[Any, Any]]:
-    """The container and its first audio stream. Any failure of FFmpeg's is an ``EOFError``."""
+    """The container and its default audio stream, or else its first. Any failure of FFmpeg's is an ``EOFError``."""
     import av
 
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
@@ -47,9 +49,11 @@ def _opened(raw: BinaryIO, kind: str | None = None) -> Iterator[tuple[Any, Any]]
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
         with av.open(raw, "r", format=kind, container_options=options, **lenient) as container:
-            if not container.streams.audio or container.streams.audio[0].codec_context is None:
+            streams, default = container.streams.audio, av.stream.Disposition.default
+            stream = max(streams, key=lambda each: default in each.disposition, default=None)
+            if stream is None or stream.codec_context is None:
                 raise EOFError("it has no audio that can be decoded")
-            yield container, container.streams.audio[0]
+            yield container, stream
     except (av.FFmpegError, OSError, IndexError) as error:  # PyAV raises the last for a stream that appears late.
         raise EOFError(getattr(error, "strerror", None) or "its streams change part of the way through") from None
 
@@ -114,6 +118,9 @@ def blocks(
         if since is not None:
             container.seek(since, stream=stream)
         done, origin, faulty = 0, None, False  # The origin is the container's time of sample 0.
+        # The last frames of an MP4 are filled up by its encoder, and only the length that it states says how far.
+        end = round(stated * rate) if stated and not start and container.format.name.startswith("mov") else None
+        held = np.zeros((0, channels), np.float32)
         for frame in _frames(container, stream, since):
             if frame is None:
                 faulty = True
@@ -135,8 +142,16 @@ def blocks(
             elif faulty and done:
                 tell(f"has damaged frames at {done / rate:.3f} s, which are left out")
             done, faulty = done + frame.samples, False
-            yield _samples(frame, channels)
-        if stated and not start and (short := stated - done / rate) > 2 * _jitter(stream):
+            samples = _samples(frame, channels)
+            if end is not None and done > end:
+                kept = max(end - done + frame.samples, 0)
+                samples, held = samples[:kept], np.concatenate([held, samples[kept:]])
+                if len(held) > _MOST_PADDING:  # So it is sound after all.
+                    samples, end = np.concatenate([samples, held]), None
+            if len(samples):
+                yield samples
+        delay = _MP3_DELAY / rate * (stream.codec_context.name.startswith("mp3") and container.format.name != "mp3")
+        if stated and not start and (short := stated - done / rate) > 2 * _jitter(stream) + delay:
             filled = short < done / rate and container.format.name != "mp3"
             tell(f"{ends_early(done / rate, stated)}{', so silence stands for the rest' * filled}")
             yield from _silence(round(short * rate) * filled, channels)

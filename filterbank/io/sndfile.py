@@ -17,6 +17,14 @@ _OPEN_ENDED = range(0x7FFF0000, 2**32)  # What programs that write to a pipe put
 # libsndfile mends a header that claims too much, and says so only in its log.
 _MENDED = re.compile(r"(?:data|SSND|riff|Riff size|Data Size) *: (\d+) \(should be (\d+)\)")
 _CUT = re.compile(r"truncated|lacks an end-of-stream|ended unexpectedly", re.IGNORECASE)
+# Where WAV's channels are in Vorbis's order, which has the centre second and the subwoofer last. FFmpeg gives WAV's.
+_FROM_VORBIS = {
+    3: [0, 2, 1],
+    5: [0, 2, 1, 3, 4],
+    6: [0, 2, 1, 5, 3, 4],
+    7: [0, 2, 1, 6, 5, 3, 4],
+    8: [0, 2, 1, 7, 5, 6, 3, 4],
+}
 
 
 class Header(NamedTuple):
@@ -44,6 +52,8 @@ def header(path: str, size: int) -> Header:
         limits.enforce(f"the sample rate of {path}", file.samplerate, limits.SAMPLE_RATE, "its header is damaged")
         cure = "its header is damaged or gives no length; rewrite it, as with `ffmpeg -i FILE out.wav`, or split it"
         limits.enforce(f"the length that {path} claims", file.frames, limits.AUDIO_SAMPLES, cure)
+        if file.subtype.startswith("MPEG") and file.format != "MP3":  # libsndfile only guesses its length.
+            raise ValueError(f"{path} holds MPEG audio in a {file.format} file, which can't be decoded; convert it")
         plain, compressed = file.seekable() and file.subtype.startswith(_PLAIN), file.format in ("MP3", "OGG")
         found, log = Header(file.samplerate, file.channels, file.frames, plain, compressed, ""), file.extra_info
         width = _WIDTHS.get(file.subtype, 0) * file.channels * (file.format in ("WAV", "WAVEX", "AIFF"))
@@ -57,7 +67,7 @@ def header(path: str, size: int) -> Header:
         return found  # In the last case the claim fills the file, as it nearly always does.
     if (rest := _after_the_audio(path)) is None:
         return found._replace(exact=False)
-    if rest > max(0.05 * size, 1024):
+    if rest > 1024:
         return found._replace(
             doubt=f"goes on for {rest:,} bytes after the {seconds:.3g} s that its header claims, which alone is read; "
             "if its recorder died, mend it with `ffmpeg -ignore_length 1 -i FILE out.wav`"
@@ -71,8 +81,19 @@ def blocks(file: str | BinaryIO, start: int, size: int, skip: int = 0) -> Iterat
         if start:
             opened.seek(min(start, opened.frames))
         opened.read(skip, dtype="float32")
+        order = (
+            _FROM_VORBIS.get(opened.channels)
+            if opened.format == "OGG" and opened.channels > 2 and _names_speakers(file)
+            else None
+        )
         while len(block := opened.read(size, dtype="float32", always_2d=True)):
-            yield block
+            yield block if order is None else np.ascontiguousarray(block[:, order])
+
+
+def _names_speakers(file: str | BinaryIO) -> bool:
+    """The channels of an Ogg file do, but for Opus under a mapping such as that of ambisonics."""
+    with open(file if isinstance(file, str) else file.name, "rb") as raw:
+        return raw.read(256).partition(b"OpusHead")[2][10:11] in (b"", b"\1")
 
 
 @functools.cache
@@ -113,6 +134,8 @@ def _after_the_audio(path: str) -> int | None:
         rest = os.fstat(raw.fileno()).st_size - end
         raw.seek(end)
         head = raw.read(64)
+        if rest < 2**16 and not any(head + raw.read()):  # Some writers pad a file with zeros.
+            return 0
     return 0 if magic not in head[:12] and any(_starts_a_tag(head[skip:], rest) for skip in range(8)) else rest
 
 

@@ -25,7 +25,15 @@ def bank_key(bank: Gammatone, settings: tuple[Any, ...], also: Any = None) -> ca
             return None
         leaves, detached = leaves + own_parameters(also), detached and also.is_detached
         starts.append(own_buffer(also, "stored_start"))
-    form = bank.length.size, bank.sample_rate, bank.norm, bank.carrier, bank.samples_per_period, settings
+    form = (
+        bank.length.size,
+        bank.sample_rate,
+        bank.norm,
+        bank.carrier,
+        bank.even_frames[0],
+        bank.samples_per_period,
+        settings,
+    )
     return cache.key(leaves, starts, detached, form)
 
 
@@ -49,25 +57,26 @@ class BankLayer(Saveable):
     def arguments(self) -> dict[str, Any]:
         return {"engine": self.engine}
 
-    def _recipe(self, may_be_open: bool = False) -> Recipe:
+    def _recipe(self, may_be_open: bool = False, even: bool = False) -> Recipe:
         """The bank's recipe. While it stays the same and wants no gradient, it is made and normalised only once."""
         if not torch.jit.is_scripting():
-            return self._eager_recipe(may_be_open)
-        return self.bank.recipe()
+            return self._eager_recipe(may_be_open, even)
+        return taps.evened(self.bank.recipe(), self.engine) if even else self.bank.recipe()
 
     @torch.jit.unused
-    def _eager_recipe(self, may_be_open: bool) -> Recipe:
-        if self.engine in ("masked", "grouped"):
-            return self.bank.recipe()
-        key = self._key(())
+    def _eager_recipe(self, may_be_open: bool, even: bool) -> Recipe:
+        is_reference = self.engine in ("masked", "grouped")
+        key = None if is_reference else self._key(())
 
         def make() -> Recipe:
-            recipe = self.bank.recipe(may_be_open)
-            if key is None:
-                return recipe
-            return taps.normalised(recipe._replace(filters=mapped(recipe.filters, torch.clone)), self.engine)
+            recipe = self.bank.recipe(may_be_open and not is_reference)
+            if key is not None:
+                recipe = recipe._replace(filters=mapped(recipe.filters, torch.clone))
+            if even:
+                return taps.evened(recipe, self.engine)
+            return recipe if key is None else taps.normalised(recipe, self.engine)
 
-        return cache.kept(self.bank, f"recipe for {self.engine}", key, make)
+        return cache.kept(self.bank, f"{'even ' * even}recipe for {self.engine}", key, make)
 
     def _key(self, settings: tuple[Any, ...], also: Any = None) -> cache.Key | None:
         return bank_key(own_child(self, "bank"), (self.engine, settings), also)

@@ -12,7 +12,7 @@ from ..core.private_torch import own_child
 from ..ops import energy, pcen
 from . import compression as compress
 from .base import as_rows, from_rows
-from .framed import FrameLayer
+from .framed import FrameLayer, hop_and_window
 from .padding import Lengths, checked_counts, per_row, within
 from .streaming import StreamLayer, accepted
 
@@ -35,8 +35,8 @@ class Cochleagram(FrameLayer, StreamLayer):
 
     Args:
         bank: The filters. Layers may share one.
-        hop_length: Samples between frames; ``None`` is 10 ms.
-        win_length: Samples in the window; ``None`` is 25 ms.
+        hop_length: Samples between frames; ``None`` is 10 ms, or half of a window under 12.5 ms.
+        win_length: Samples in the window; ``None`` is 25 ms, or twice a hop over 20 ms.
         compression: ``"pcen"`` (trainable, kept as ``.pcen``), ``"log"`` for ``log(E + 1e-10)``, ``"db"`` for the
             same in decibels, ``"power"`` for the cube root, or ``None`` for ``E``.
         engine: ``"auto"``; ``"fast"``, which gives up some accuracy in quiet frames for speed; one of the methods
@@ -63,16 +63,14 @@ class Cochleagram(FrameLayer, StreamLayer):
         super().__init__(bank, engine, checks.flag("align", align))
         self.center = checks.flag("center", center)
         checks.choice("compression", compression, ("pcen", "log", "db", "power", None))
-        hop, win = (max(1, round(seconds * bank.sample_rate)) for seconds in (0.01, 0.025))
-        self.hop_length = hop if hop_length is None else checks.whole("hop_length", hop_length)
-        self.win_length = win if win_length is None else checks.whole("win_length", win_length)
+        self.hop_length, self.win_length = hop_and_window(bank.sample_rate, hop_length, win_length)
         limits.enforce(
             "hop_length or win_length", max(self.hop_length, self.win_length), limits.TAPS, "both count samples"
         )
-        if win_length is None and self.hop_length > win:
+        if self.hop_length > max(0.84 * self.win_length, 1):
             warnings.warn(
-                f"hop_length={self.hop_length} is longer than the default window of {win} samples, so no frame sees "
-                f"the audio between windows; pass win_length, such as {2 * self.hop_length}",
+                f"windows of {self.win_length} samples, {self.hop_length} apart, leave gaps in which a click is over "
+                "12 dB down; leave out one of hop_length and win_length, and it will suit the other",
                 stacklevel=2,
             )
         self.compression = compression

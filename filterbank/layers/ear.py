@@ -73,7 +73,9 @@ class Ear(Saveable):
     def _frames(self, x: Tensor, listener: ear.Listener, count: int) -> Tensor:
         up, down = Fraction(ear.RATE, self.sample_rate).limit_denominator(320).as_integer_ratio()
         cochlea = ear.cochlea(ear.resampled(x, up, down), listener, self.level, False, self.engine)
-        levels = ear.hair_cells(cochlea.bands, listener, self.level, None, cochlea.delays, None, self.engine).squeeze(0)
+        levels = ear.hair_cells(
+            cochlea.bands(slice(None)), listener, self.level, None, cochlea.delays, None, self.engine
+        ).squeeze(0)
         edges = (torch.arange(count + 1, device=x.device) * (self.hop_length * up) // down).clamp(max=levels.size(1))
         totals = functional.pad(levels, (1, 0)).cumsum(1, dtype=widest(x.device)).index_select(1, edges)
         return (totals.diff(dim=1) / edges.diff().clamp(min=1)).to(x.dtype)

@@ -35,7 +35,8 @@ class FrameLayer(BankLayer):
     def _recipe_and_advances(self, may_be_open: bool) -> Recipe:
         if not torch.jit.is_scripting():
             self._heed_advances()
-        return self._recipe(may_be_open)
+        bank = self.bank
+        return self._recipe(may_be_open, bank.even_frames[0] and bank.carrier and bank.norm == "peak")
 
     @torch.jit.unused
     def _heed_advances(self) -> None:
@@ -45,6 +46,16 @@ class FrameLayer(BankLayer):
         """Frames whose first, before any advance, ends at sample ``end``."""
         most = max(self.advances) if len(self.advances) > 0 else 0
         return energy.Framing(size, hop, win, end + most, count, [most - a for a in self.advances])
+
+
+def hop_and_window(sample_rate: int, hop_length: int | None, win_length: int | None) -> tuple[int, int]:
+    """One that is left out follows the other, so that no click between two frames is over 12 dB down."""
+    usual_hop, usual_win = (max(1, round(seconds * sample_rate)) for seconds in (0.01, 0.025))
+    win = None if win_length is None else checks.whole("win_length", win_length)
+    if hop_length is None:
+        return usual_hop if win is None or usual_hop <= 0.8 * win else max(win // 2, 1), win or usual_win
+    hop = checks.whole("hop_length", hop_length)
+    return hop, win or (usual_win if hop <= round(0.02 * sample_rate) else 2 * hop)
 
 
 @torch.no_grad()

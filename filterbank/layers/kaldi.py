@@ -10,7 +10,7 @@ from torch.nn import functional
 from ..core import checks, limits
 from .base import as_rows, from_rows
 from .mel import Mel, MelLayer
-from .padding import Lengths, checked_counts, extended, per_row, within
+from .padding import Lengths, checked_counts, extended, per_row, whole_windows, within
 
 _DEFAULTS: dict[str, Any] = {
     **{"sample_frequency": 16000.0, "frame_length": 25.0, "frame_shift": 10.0, "snip_edges": True},
@@ -61,7 +61,7 @@ class KaldiFbank(MelLayer):
         floor = 1.1920928955078125e-07  # float32's epsilon
         if not torch.jit.is_scripting():
             self._check_length("waveform", rows, win)
-        count = (rows.size(1) - win) // hop + 1 if self.snip_edges else (rows.size(1) + hop // 2) // hop
+        count = whole_windows(rows.size(1), win, hop) if self.snip_edges else (rows.size(1) + hop // 2) // hop
         if self.dither != 0.0:
             rows = rows + self.dither * torch.randn_like(rows)
         counts: Tensor | None = None

@@ -105,7 +105,7 @@ class CochleagramLoss(Persistent):
         if lengths is not None:
             x, y = within(x, sizes), within(y, sizes)
         counts, (root, factor) = layer.n_frames(sizes).flatten(), _LAWS[layer.compression]
-        recipe = layer._recipe()  # noqa: SLF001
+        recipe = layer._recipe_and_advances(False)  # noqa: SLF001
         found = distance(x, y, recipe, layer.framing(size, recipe.size), counts, root, layer.engine)
         if found is None:
             return None

@@ -35,6 +35,11 @@ def within(rows: Tensor, counts: Tensor) -> Tensor:
     return torch.where(kept if rows.dim() == 2 else kept[:, None], rows, 0.0)
 
 
+def whole_windows(length: int, win: int, hop: int) -> int:
+    """How many fit. ONNX rounds a quotient towards zero, so ``(length - win) // hop + 1`` would give 1 for too few."""
+    return (length + hop - win) // hop
+
+
 def extended(rows: Tensor, before: int, after: int, mode: str, lengths: Tensor | None = None) -> Tensor:
     """``(B, T)`` padded as by ``numpy.pad``, which unlike torch's reflects again and again where ``T`` is short.
 

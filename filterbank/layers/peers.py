@@ -8,7 +8,7 @@ from torch import Tensor
 from ..core import checks, limits
 from .base import as_rows, from_rows
 from .mel import Mel, MelLayer
-from .padding import Lengths, checked_counts, extended, per_row, within
+from .padding import Lengths, checked_counts, extended, per_row, whole_windows, within
 
 _PAD_MODES = ("constant", "reflect", "symmetric", "edge")
 
@@ -93,7 +93,7 @@ class LibrosaMel(MelLayer):
             rows, counts = within(rows, lengths), (lengths + 2 * margin - self.n_fft) // self.hop_length + 1
         rows = extended(rows, margin, margin, self.pad_mode, lengths)
         middle = (self.n_fft - self.win_length) // 2 + self.win_length // 2
-        out = self._bands(rows, middle, (rows.size(1) - self.n_fft) // self.hop_length + 1, counts)
+        out = self._bands(rows, middle, whole_windows(rows.size(1), self.n_fft, self.hop_length), counts)
         return from_rows(out.to(self._result_dtype(y)), y, 1)
 
     def n_frames(self, lengths: Lengths) -> Lengths:

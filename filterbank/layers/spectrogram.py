@@ -11,7 +11,7 @@ from torch.nn import functional
 from ..core import checks, limits
 from .base import as_rows, from_rows
 from .mel import Mel, MelLayer
-from .padding import Lengths, checked_counts, extended, per_row, within
+from .padding import Lengths, checked_counts, extended, per_row, whole_windows, within
 
 _PLAIN = (
     "sample_rate n_fft win_length hop_length f_min f_max pad n_mels power normalized center pad_mode norm mel_scale"
@@ -92,7 +92,7 @@ class GammatoneSpectrogram(MelLayer):
         elif self.center:
             rows = functional.pad(rows[:, None], (margin, margin), self.pad_mode)[:, 0]
         middle = (self.n_fft - self.win_length) // 2 + self.win_length // 2
-        out = self._bands(rows, middle, (rows.size(1) - self.n_fft) // self.hop_length + 1, counts)
+        out = self._bands(rows, middle, whole_windows(rows.size(1), self.n_fft, self.hop_length), counts)
         return from_rows(out.to(self._result_dtype(waveform)), waveform, 1)
 
     def n_frames(self, lengths: Lengths) -> Lengths:

@@ -27,19 +27,20 @@ def haspi(
 
     Args:
         estimate: ``(..., T)`` audio as it reaches the ear. The score is differentiable in it.
-        target: The clean audio, of the same shape. It gets no gradient. It is an error if none of it is audible.
+        target: The clean audio, of the same shape. It gets no gradient.
         sample_rate: Of both, in Hz. As in the published model, it is rounded to whole kHz.
         audiogram: In dB HL. Six values at 250, 500, 1,000, 2,000, 4,000 and 6,000 Hz; a ``(..., 6)`` tensor that
             broadcasts over the audio's leading axes; or a mapping from any frequencies in Hz to values. ``None`` is
             normal hearing.
         level: The dB SPL of a signal whose RMS is 1.
-        lengths: ``(...)`` integers: how many samples each item has, if they are padded.
+        lengths: How many samples each item has, if they are padded. Its shape is ``(...)`` or a beginning of it.
         noise: Whether to add the model's internal noise. It has a fixed seed, so equal calls give equal scores.
 
     Returns:
-        ``(...)`` scores from 0 to about 1. Higher is better.
+        ``(...)`` scores from 0 to about 1. Higher is better. An item of whose target less than 0.5 s is audible can't
+        be scored: it gets NaN and no gradient, so take the ``nanmean``. If no item can be scored, that is an error.
 
-    >>> x = torch.randn(8000) * torch.linspace(0, 20, 8000).sin()
+    >>> x = torch.randn(16000) * torch.linspace(0, 40, 16000).sin()
     >>> bool(haspi(x, x, 16000, level=65) > haspi(x, x, 16000, [70] * 6, level=65))
     True
     """
@@ -60,7 +61,7 @@ def hasqi(
     """The Hearing-Aid Speech Quality Index, version 2, as ``(...)`` scores from 0 to 1.
 
     The listener hears both signals. With ``equalize``, the target first gets the gains of :func:`nal_r`; turn it off if
-    the target has them already. The other arguments are those of :func:`haspi`.
+    the target has them already. The other arguments are those of :func:`haspi`. It needs 0.2 s of audible target.
     """
     equalize = checks.flag("equalize", equalize)
     return each_pair(indices.hasqi, estimate, target, sample_rate, audiogram, level, lengths, noise, equalize)

@@ -1,7 +1,5 @@
-"""From a batch of audio to what the ear makes of each pair, aligned. Each item is scored by itself."""
+"""From a batch of audio to each pair, aligned, and its score. Each item is scored by itself."""
 
-import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,32 +15,31 @@ from ..core import audiograms, checks, limits
 from ..core.sizes import fft_size
 from ..layers.padding import per_row
 from ..ops import ear
+from .listening import Framer, Summary, listen
 
 _LATE = 48  # samples, or 2 ms: the estimate is aligned to be this late
 _SHORTEST = 384  # samples at 24 kHz, for two frames
-_NAL_R_TAPS = 141
 
 
 class Inaudible(ValueError):
     """Too little of a target is above the listener's threshold to score anything by."""
 
 
-class Heard(NamedTuple):
-    """A signal in the ear: ``(32, T)`` envelopes in dB above threshold, and for the quality indices the rest."""
+class Index(NamedTuple):
+    """One of the three: how it sums the ear's bands up in frames, and how it scores those, with or without noise."""
 
-    envelopes: Tensor
-    motions: Tensor | None
-    spectrum: Tensor | None
-
-
-Index = Callable[[Heard, Heard, bool], Tensor]
+    framer: Framer
+    score: Callable[[Summary, bool], Tensor]
 
 
 def each_pair(
     index: Index, estimate: Tensor, target: Tensor, sample_rate: int, audiogram: audiograms.Given, level: float,
     lengths: Tensor | None, noise: bool, equalize: bool | None,
 ) -> Tensor:  # fmt: skip
-    """``equalize`` is ``None`` for intelligibility, where a normal ear hears the target."""
+    """``equalize`` is ``None`` for intelligibility, where a normal ear hears the target.
+
+    An item that can't be scored gets NaN. If that is all of them, it is an error.
+    """
     losses.check_pair(estimate, target)
     limits.enforce("sample_rate", checks.whole("sample_rate", sample_rate, 1000), limits.SAMPLE_RATE, "give it in Hz")
     level, noise, hearing = audiograms.checked_level(level), checks.flag("noise", noise), audiograms.checked(audiogram)
@@ -54,7 +51,7 @@ def each_pair(
     items = zip(
         *rows, thresholds.expand(*shape, 6).reshape(-1, 6), counts.expand(shape).flatten().tolist(), strict=True
     )
-    ratio, scores = _ratio(sample_rate), []
+    ratio, scores, faults = _ratio(sample_rate), [], []
     for place, (x, y, own, count) in zip(np.ndindex(*shape), items, strict=True):
         where = f" of item {list(place)}" if place else ""
         for name, audio in (("estimate", x), ("target", y)):
@@ -65,14 +62,17 @@ def each_pair(
                 raise Inaudible
             with modes.full_precision(x):
                 pair = _aligned(*(ear.resampled(audio[:count], *ratio) for audio in (x, y)))
-                scores.append(index(*_heard(*pair, own, level, noise, equalize), noise))
-        except Inaudible:
+                scores.append(index.score(listen(index.framer, *pair, own, level, noise, equalize), noise))
+        except Inaudible as error:
             rms = float(y[:count].double().square().sum().div(max(count, 1)).sqrt())
             loudness = f"it is at {level + 20 * math.log10(rms):.0f} dB SPL" if rms else "it is silent"
-            raise Inaudible(
-                f"the target{where} has too little that is audible: with level={level:g}, {loudness} and lasts "
+            scores.append(x.new_full((), math.nan))
+            faults.append(
+                f"the target{where} has too little that is audible{error}: with level={level:g}, {loudness} and lasts "
                 f"{count / sample_rate:.3g} s. level is the dB SPL of a signal whose RMS is 1"
-            ) from None
+            )
+    if faults and len(faults) == len(scores):
+        raise Inaudible(faults[0])
     return torch.stack(scores).reshape(shape) if scores else rows[0].sum(1).reshape(shape)
 
 
@@ -93,40 +93,3 @@ def _aligned(estimate: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         raise Inaudible
     shift = max(min(lag - _LATE, length), -length)
     return functional.pad(estimate, (-shift, shift))[first:last], target[first:last]
-
-
-@functools.lru_cache(64)
-def _nal_r_filter(gains: tuple[float, ...]) -> np.ndarray:
-    """By frequency sampling. As in the published model, each straight piece of the response spans whole bins."""
-    from scipy import signal
-
-    if not any(gains):
-        return signal.unit_impulse(_NAL_R_TAPS, "mid")
-    knots = np.arange(_NAL_R_TAPS) / (_NAL_R_TAPS - 1)
-    wanted, edges = (
-        10 ** (np.interp(knots * ear.RATE / 2, audiograms.FREQUENCIES, gains) / 20),
-        (knots * 513).astype(int),
-    )
-    pieces = [np.linspace(*pair, count) for pair, count in zip(itertools.pairwise(wanted), np.diff(edges), strict=True)]
-    return signal.firwin2(_NAL_R_TAPS, np.linspace(0, 1, 513), np.concatenate(pieces), nfreqs=513)
-
-
-def _heard(
-    estimate: Tensor, target: Tensor, thresholds: Tensor, level: float, noise: bool, equalize: bool | None
-) -> tuple[Heard, Heard]:
-    quality, listener = equalize is not None, ear.listener(thresholds.tolist())
-    reference = listener if quality else ear.listener([0.0] * 6)
-    if equalize:
-        target = ear.filtered(target, _nal_r_filter(tuple(audiograms.nal_r(thresholds).tolist())), _NAL_R_TAPS - 1)
-    own, theirs = (
-        ear.cochlea(estimate, listener, level, quality, "auto"),
-        ear.cochlea(target, reference, level, quality, "auto"),
-    )
-    found = []
-    for seed, (cochlea, hearing, early) in enumerate(
-        [(own, listener, ear.lags(own.bands, theirs.bands, "auto")), (theirs, reference, None)]
-    ):
-        out = ear.hair_cells(cochlea.bands, hearing, level, early, theirs.delays, seed if noise else None, "auto")
-        envelopes, motions = out.unbind() if quality else (out.squeeze(0), None)
-        found.append(Heard(envelopes, motions, cochlea.spectrum))
-    return found[0], found[1]

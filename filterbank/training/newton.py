@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ..algorithms import learning, least_squares
 from ..algorithms.learning import PIECE, Evidence, Usage
 from ..algorithms.least_squares import Recording
+from ..backends.choice import has_kernels
 from ..bank import Gammatone
 from ..core.events import Events
 from .scoring import gather
@@ -189,9 +190,13 @@ class SpareThreads(Callback):
         self._held = contextlib.ExitStack()
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        from ..backends.cpu.runtime import kernels_only
+        if (
+            isinstance(optimizer := trainer.optimizers[0], Newton)
+            and not optimizer.memory["has_events"]
+            and has_kernels()
+        ):
+            from ..backends.cpu.runtime import kernels_only
 
-        if isinstance(optimizer := trainer.optimizers[0], Newton) and not optimizer.memory["has_events"]:
             self._held.enter_context(kernels_only())
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:

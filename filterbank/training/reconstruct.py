@@ -16,6 +16,7 @@ from .. import losses
 from ..algorithms.learning import PIECE
 from ..algorithms.pursuit import constant_offset, pursue, pursue_long
 from ..bank import Gammatone
+from ..bank.file import FITTED_FOR
 from ..core import checks
 from ..core.events import Events
 from ..io.audio import save_audio
@@ -154,6 +155,10 @@ class FitBank(BankTask):
     @property
     def samples_used(self) -> int | None:
         return self._method.samples_used
+
+    @property
+    def bank_notes(self) -> dict[str, Any]:
+        return {FITTED_FOR: self.events_per_second}
 
     @property
     def scored_under(self) -> str:

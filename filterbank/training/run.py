@@ -208,9 +208,9 @@ class Run(Callback):
                     weights = copy.deepcopy(pl_module.state_dict())
                 self._save(trainer, "best", weights)
             if trainer.is_global_zero:
-                write_settings(kept.bank, self.path("bank.json"))
+                write_settings(kept.bank | pl_module.bank_notes, self.path("bank.json"))
                 if "control" in entrants:
-                    write_settings(entrants["control"].bank, self.path("control.json"))
+                    write_settings(entrants["control"].bank | pl_module.bank_notes, self.path("control.json"))
         if not trainer.is_global_zero:
             return
         summary: dict[str, Any] = {"kept": name, "steps": trainer.global_step, "best_step": self.best["step"]}
@@ -311,7 +311,10 @@ class Run(Callback):
     def _write_best(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
             with together():
-                write_settings(self.best["bank"], self.path("bank.json"))
+                write_settings(
+                    self.best["bank"] | trainer.lightning_module.bank_notes,  # type: ignore[operator]
+                    self.path("bank.json"),
+                )
                 for name, document in self.best.get("kept", {}).items():
                     if name.endswith(".json"):
                         documents.write(self.path(os.path.basename(name)), document)

@@ -175,6 +175,11 @@ class BankTask(Scored):
         return ""
 
     @property
+    def bank_notes(self) -> dict[str, Any]:
+        """What a bank file is to say of how its bank was fitted."""
+        return {}
+
+    @property
     def needs_checkpoint(self) -> bool:
         """Has the task trained weights that a bank file does not hold?"""
         return any(p.requires_grad for p in self._other_parameters())

@@ -13,7 +13,7 @@ from ..core import checks, limits
 from ..core.events import Events
 from ..core.files import refuse_overwrite, together
 from ..io import events as event_files
-from ..io.audio import audio_rate, load_audio, save_audio
+from ..io.audio import audio_rate, load_audio, resample_audio, save_audio
 from ..layers.synthesis import Synthesis
 
 
@@ -69,14 +69,17 @@ def render(source: str, out: Path, *, bank: Gammatone | None, sample_rate: int |
             "so it is not the events' own bank; leave out --bank to use that",
             stacklevel=2,
         )
+    if file.lost_notes and bank is None and sample_rate is None:
+        raise ValueError(
+            f"{source} no longer says which rate and bank its events are for, as when its first row has been deleted "
+            "or two tables have been joined; pass --bank, or --sample_rate for the default bank at that rate"
+        )
     if bank is None and file.bank:
         beside = Path(source).with_name(Path(file.bank).name)
         if not beside.is_file():
             raise FileNotFoundError(f"{source} was made with the bank {beside}, which is missing; pass --bank")
-        if sample_rate is not None:
-            raise ValueError(f"{beside}, the events' bank, already sets --sample_rate; leave it out")
         bank = Gammatone.load(beside)
-    bank = bank or Gammatone((file.sample_rate or 16000) if sample_rate is None else sample_rate)
+    bank = bank or Gammatone(file.sample_rate or (16000 if sample_rate is None else sample_rate))
     rate = bank.sample_rate
     events = file.at(rate)
     length = None if file.length is None else round(file.length * rate / (file.sample_rate or rate))
@@ -85,6 +88,9 @@ def render(source: str, out: Path, *, bank: Gammatone | None, sample_rate: int |
         length = max([0, *events.time[-1:].tolist()]) + bank.kernel_size
     limits.enforce(f"the length of {source} in samples", length, limits.RENDER_SAMPLES, "its times must be in seconds")
     audio = Synthesis(bank)(events, length=length)
+    if sample_rate is not None and sample_rate != rate:  # The channels mean what they do at the events' own rate.
+        audio, rate = resample_audio(audio, rate, sample_rate), sample_rate
+        length = len(audio)
     save_audio(out, audio, rate)
     peak = float(audio.abs().max()) if length else 0.0
     over = f" It peaks at {peak:.3g}, which the file keeps and a player may clip." if peak > 1 else ""

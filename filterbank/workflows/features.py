@@ -1,12 +1,13 @@
 """Cochleagrams of whole folders, streamed into ``.npy`` files."""
 
 import collections
+import contextlib
 import functools
 import hashlib
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,13 +17,14 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..bank import Gammatone
-from ..bank.file import AUTOMATIC
+from ..bank.file import ADDED
 from ..bank.quantities import value_at
 from ..bank.trained import Trained
 from ..core import limits
 from ..core.files import atomic
 from ..io.audio import audio_rate, find_audio, stream_audio
 from ..layers.cochleagram import Cochleagram
+from ..layers.framed import hop_and_window
 from ..layers.mel import MelLayer
 from .ledger import Entry, Ledger, shape_of
 
@@ -43,15 +45,18 @@ class FrontEnd(NamedTuple):
     compression: str = "pcen"
     saved: Framer | None = None
     keep_channels: bool = False
+    as_before: bool = False  # whether to go on with a folder that was begun before version 0.2, by the defaults of then
 
     def layer(self, file_rate: int) -> Framer:
         rate = file_rate if self.sample_rate is None else self.sample_rate
-        return self.saved or Cochleagram(
-            self.bank or Gammatone(rate, **self.layout),
-            hop_length=self.hop_length,
-            win_length=self.win_length,
-            compression=None if self.compression == "none" else self.compression,
-        )
+        if self.saved:
+            return self.saved
+        bank, hop, win = self.bank or Gammatone(rate, **self.layout), self.hop_length, self.win_length
+        if self.as_before:
+            usual_hop, usual_win = hop_and_window(bank.sample_rate, None, None)
+            hop, win, bank.even_frames[0] = hop or usual_hop, win or usual_win, False
+        compression = None if self.compression == "none" else self.compression
+        return Cochleagram(bank, hop_length=hop, win_length=win, compression=compression)
 
     def fingerprint(self) -> str:
         """What a folder of features keeps, to know its settings again. Its form is part of that stored format."""
@@ -61,12 +66,14 @@ class FrontEnd(NamedTuple):
             eps = getattr(getattr(self.saved, "pcen", None), "eps", None)
             settings.append([self.saved.arguments(), _weights(self.saved), eps])
         settings += ["channels"] * self.keep_channels
+        bank = self.saved.bank if self.saved else self.bank
+        settings += [] if self.as_before else [["even_frames", not bank or bank.even_frames[0]]]
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
 
 def _described(bank: Gammatone) -> dict[str, Any]:
     """A bank's arguments as ledgers have always hashed them: rounded as by float32 parameters without a start."""
-    settings = {name: value for name, value in bank.arguments().items() if name != AUTOMATIC}
+    settings = {name: value for name, value in bank.arguments().items() if name not in ADDED}
     for quantity, raw in zip(bank.quantities.values(), bank.absolute().values(), strict=True):
         leaf = quantity.leaf(bank.sample_rate)
         settings[leaf.name] = value_at(raw.float().double() * bank.absolute_unit(leaf), leaf).tolist()
@@ -151,12 +158,19 @@ def _refuse_mixing(places: dict[str, Path], present: dict[Path, Entry], fingerpr
 
 def extract(sources: Sequence[str], out: Path, front_end: FrontEnd, *, overwrite: bool, strict: bool) -> str:
     """Write what is not there yet, and say how it went."""
-    layer_for = functools.cache(front_end.layer)
+    places, ledger = destinations(sources, out), Ledger(out)
+    present, earlier = ledger.present(), front_end._replace(as_before=True)
+    if not overwrite and earlier.fingerprint() in {entry.settings for entry in present.values()}:
+        front_end = earlier
+    layer_for, fingerprint = functools.cache(front_end.layer), front_end.fingerprint()
     bands = layer_for(limits.SAMPLE_RATE // 10).bank.n_filters  # A bad flag is then one error, not one for each file.
-    places, ledger, fingerprint = destinations(sources, out), Ledger(out), front_end.fingerprint()
     if not overwrite:
-        _refuse_mixing(places, ledger.present(), fingerprint, bands)
+        _refuse_mixing(places, present, fingerprint, bands)
     todo = {file: place for file, place in places.items() if overwrite or not place.exists()}
+    if todo and not (front_end.saved or front_end.bank or front_end.sample_rate):
+        kept = {place: entry for place, entry in present.items() if entry.settings == fingerprint}
+        _refuse_other_bands(places, kept, todo, layer_for)
+    _remove_drafts(places.values())
     skipped, seconds = 0, 0.0
     with tqdm(todo.items(), "Features", unit=" files", leave=False) as bar:
 
@@ -170,7 +184,7 @@ def extract(sources: Sequence[str], out: Path, front_end: FrontEnd, *, overwrite
         for file, place in bar:
             try:
                 layer = layer_for(audio_rate(file))
-                with atomic(place) as draft:
+                with atomic(place, _draft_suffix(place)) as draft:
                     write_features(layer, counted(file, layer.bank.sample_rate), draft)
                     ledger.add(place, draft, fingerprint, layer.bank.sample_rate, file)
             except (ValueError, FileNotFoundError) as error:
@@ -181,26 +195,48 @@ def extract(sources: Sequence[str], out: Path, front_end: FrontEnd, *, overwrite
                 skipped += 1
     if skipped == len(places):
         raise ValueError(f"none of the {skipped} files could be read")
-    _warn_if_mixed(ledger.present(), places, fingerprint, lambda file: layer_for(audio_rate(file)).bank.sample_rate)
-    written = f"{len(todo) - skipped} file{'s' * (len(todo) - skipped != 1)}"
-    return f"Wrote {written} to {out}; {len(places) - len(todo)} already there, {skipped} skipped."
-
-
-def _warn_if_mixed(
-    present: dict[Path, Entry], places: dict[str, Path], fingerprint: str, rate_of: Callable[[str], int]
-) -> None:
-    if stale := [place for place, entry in present.items() if entry.settings != fingerprint]:
+    if stale := [place for place, entry in ledger.present().items() if entry.settings != fingerprint]:
         others = f" and {len(stale) - 1} more" * (len(stale) > 1)
         warnings.warn(
             f"the folder is now mixed: {stale[0]}{others} had other settings; redo or delete those", stacklevel=2
         )
-    sources, examples = {place: file for file, place in places.items()}, {}
-    for place, entry in present.items():
-        if entry.settings == fingerprint and (entry.rate or place in sources):
-            examples[entry.rate or rate_of(sources[place])] = entry.source or sources[place]
-    if len(examples) > 1:
+    written = f"{len(todo) - skipped} file{'s' * (len(todo) - skipped != 1)}"
+    return f"Wrote {written} to {out}; {len(places) - len(todo)} already there, {skipped} skipped."
+
+
+def _refuse_other_bands(
+    places: dict[str, Path], present: dict[Path, Entry], todo: dict[str, Path], layer_for: Callable[[int], Framer]
+) -> None:
+    """A row must be the same band in every file, and the default centres depend on the sample rate."""
+    redone = set(todo.values())
+    examples = {entry.rate: entry.source for place, entry in present.items() if entry.rate and place not in redone}
+    for file, place in places.items():
+        if file in todo or (place in present and not present[place].rate):
+            with contextlib.suppress(ValueError, FileNotFoundError):  # It is named when its turn comes.
+                examples.setdefault(audio_rate(file), file)
+    layouts = set()
+    for rate in examples:
+        with contextlib.suppress(ValueError):
+            layouts.add(tuple(layer_for(rate).bank.center_freq.detach().round(decimals=1).tolist()))
+    if len(layouts) > 1:
         named = ", ".join(f"{file} is at {rate} Hz" for rate, file in sorted(examples.items())[:4])
-        warnings.warn(
-            f"the files differ in sample rate, and so their bands do ({named}); pass --sample_rate to align them",
-            stacklevel=2,
+        raise ValueError(
+            f"the files differ in sample rate, so a row would not be the same band in each ({named}); "
+            f"pass --sample_rate, such as {max(examples)}"
         )
+
+
+def _draft_suffix(place: Path) -> str:
+    """Not ``.npy``, which would pass for features. It tells whose draft this is."""
+    return "-" + hashlib.sha256(os.fsencode(place.name)).hexdigest()[:12]
+
+
+def _remove_drafts(places: Iterable[Path]) -> None:
+    """Those that a killed run left of these files. Another run may be at work on other files in the same folders."""
+    suffixes: dict[Path, set[str]] = collections.defaultdict(lambda: {".npy"})  # as before version 0.2
+    for place in places:
+        suffixes[place.parent].add(_draft_suffix(place))
+    for folder, own in suffixes.items():
+        for draft in folder.glob(f".{'[0-9a-f]' * 12}.part*"):
+            if draft.name.partition(".part")[2] in own:
+                draft.unlink(missing_ok=True)

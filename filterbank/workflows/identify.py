@@ -38,11 +38,13 @@ def identify(
     columns = {"Filter": list(map(str, range(found.n_filters)))}
     for name, errors in report.stderr.items():
         pairs = zip(getattr(found, name).tolist(), errors.tolist(), strict=True)
-        columns[found.quantities[name].heading] = [f"{value:.5g} +- {error:.2g}" for value, error in pairs]
+        columns[found.quantities[name].heading] = [
+            f"{value:.5g}" + f" +- {error:.2g}" * report.fits for value, error in pairs
+        ]
     if max_latency and report.latency is not None:
         columns["Latency (samples)"] = list(map(str, report.latency.tolist()))
     cells = [[cell.rjust(max(map(len, [title, *rest]))) for cell in (title, *rest)] for title, rest in columns.items()]
-    lines = [str(report), *map("  ".join, zip(*cells, strict=True)), "Each +- is one standard error."]
+    lines = [str(report), *map("  ".join, zip(*cells, strict=True)), *["Each +- is one standard error."] * report.fits]
     lines += [f"Baseline: {report.baseline:.5g}"] * baseline
     return "\n".join(
         [*lines, f"Wrote {out}" + ", which holds no baseline or latency" * bool(baseline or max_latency) + "."]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.files import PathLike, check_version, relative
+from ..core.files import PathLike, append_line, check_version, relative
 
 NAME = ".filterbank-ledger"
 VERSION = 1
@@ -86,10 +86,7 @@ class Ledger:
     def add(self, place: Path, draft: Path, settings: str, rate: int, source: str) -> None:
         entry = Entry(settings, rate, os.path.abspath(source), Stamp.of(source), Stamp.of(draft))
         line = json.dumps({"format_version": VERSION, "file": relative(place, self.folder), **entry._asdict()})
-        with (self.folder / NAME).open("ab") as file:
-            file.write(b"\n" + line.encode())
-            file.flush()
-            os.fsync(file.fileno())
+        append_line(self.folder / NAME, line)
         self.entries.setdefault(place, []).append(entry)
 
 

@@ -6,21 +6,33 @@ import statistics
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch.nn import functional
 from tqdm import tqdm
 
 from .. import metrics
 from ..core import audiograms
 from ..core.files import refuse_overwrite, relative
-from ..io.audio import find_audio, load_audio
+from ..io.audio import audio_rate, find_audio, load_audio
 from ..io.audiograms import Ears
 from ..io.tables import write_table
 from ..metrics.pairs import Inaudible
+from .journal import Journal
 
 Row = dict[str, Any]
 _SIDES = ("left", "right")
+_COLUMNS = (*_SIDES, "mean")
+
+
+class Settings(NamedTuple):
+    """All that a pair's scores depend on, besides its audio. Without ``ears``, hearing is normal."""
+
+    names: list[str]
+    ears: Ears
+    level: float
+    equalize: bool = True
 
 
 def pairs(estimates: str, targets: str) -> dict[str, tuple[str | None, str | None]]:
@@ -49,11 +61,11 @@ def _clipped(audio: torch.Tensor) -> float:
 
 
 @torch.no_grad()
-def _scores(estimate: str | None, target: str | None, ears: Ears, level: float, names: Sequence[str]) -> Row:
+def _scores(estimate: str | None, target: str | None, settings: Settings) -> Row:
     if estimate is None or target is None:
         return {"problem": f"{estimate or target} has no {'target' if estimate else 'estimate'} of the same name"}
-    clean, rate = load_audio(target, mono=False)
-    heard = load_audio(estimate, rate, mono=False)[0]
+    rate = max(audio_rate(estimate), audio_rate(target))  # A listener hears all that either holds.
+    heard, clean = (load_audio(path, rate, mono=False)[0] for path in (estimate, target))
     if max(len(clean), len(heard)) > 2:
         return {"problem": f"{target if len(clean) > 2 else estimate} has more than two channels"}
     if (share := _clipped(heard)) > 1e-3:
@@ -62,67 +74,72 @@ def _scores(estimate: str | None, target: str | None, ears: Ears, level: float, 
             "which lowers its scores, save it as floats",
             stacklevel=2,
         )
-    length, longest = sorted((clean.size(1), heard.size(1)))
-    if longest > 1.1 * length + 0.1 * rate:
-        warnings.warn(
-            f"{estimate} and {target} differ in length, so only the first {length / rate:.2f} s count", stacklevel=2
-        )
-    row: Row = {}
-    sides = _SIDES if max(len(clean), len(heard), len(ears)) > 1 else ("",)
-    for name in names:
-        found = {}
-        for channel, side in enumerate(sides):
-            pair = (audio[channel % len(audio), :length] for audio in (heard, clean))
+    length = max(clean.size(1), heard.size(1))  # What the estimate lacks is lost, and a late one is aligned whole.
+    heard, clean = (functional.pad(x, (0, length - x.size(1))) if x.size(1) < length else x for x in (heard, clean))
+    ears, row = settings.ears, Row()
+    sides = [side for side in _SIDES if side in ears] or (_SIDES if max(len(clean), len(heard)) > 1 else [""])
+    for name in settings.names:
+        found, options = {}, {} if name == "haspi" else {"equalize": settings.equalize}
+        for side in sides:
+            pair = (audio[int(side == "right") % len(audio)] for audio in (heard, clean))
             try:
-                found[side] = float(getattr(metrics, name)(*pair, rate, ears.get(side, ears.get("both")), level=level))
+                hearing = ears.get(side, ears.get("both"))
+                found[side] = float(getattr(metrics, name)(*pair, rate, hearing, level=settings.level, **options))
             except Inaudible as error:
                 row.setdefault("problem", f"{target}, {name}{side and f', {side} ear'}: {error}")
-        row |= {f"{name}_{side}": value for side, value in found.items() if side} | (
-            {name: max(found.values())} if found else {}
-        )
+        row |= {f"{name}_{side}": value for side, value in found.items() if side}
+        row |= {name: max(found.values())} if found else {}
+        row |= {f"{name}_mean": statistics.fmean(found.values())} if len(found) == 2 else {}
     return row
 
 
-def score(
-    estimates: str, targets: str, ears: Ears, level: float, names: Sequence[str], out: Path | None, overwrite: bool
-) -> str:
-    """Score each pair, write a row for it to ``out``, and return the means. An interruption keeps the rows so far."""
-    audiograms.checked_level(level)
-    names, rows, found = list(dict.fromkeys(names)), [], pairs(estimates, targets)
+def score(estimates: str, targets: str, settings: Settings, out: Path | None, overwrite: bool) -> str:
+    """Score each pair, write a row for it to ``out``, and return the means. Run again, it goes on where it stopped."""
+    audiograms.checked_level(settings.level)
+    names, rows, found = settings.names, list[Row](), pairs(estimates, targets)
+    if out and out.suffix.lower() != ".csv":
+        raise ValueError(f"--out must be a .csv file, got {out}")
+    journal = Journal(out, settings)
     if out:
-        if out.suffix.lower() != ".csv":
-            raise ValueError(f"--out must be a .csv file, got {out}")
-        refuse_overwrite(out, overwrite)
+        refuse_overwrite(out, overwrite or journal.wrote_the_table())
     try:
-        for name, (estimate, target) in tqdm(found.items(), unit="pair", disable=None, leave=False):
-            try:
-                row = _scores(estimate, target, ears, level, names)
-            except (ValueError, OSError) as error:
-                row = {"problem": str(error)}
+        for name, files in tqdm(found.items(), unit="pair", disable=None, leave=False):
+            if (row := journal.find(files)) is None:
+                try:
+                    row = _scores(files[0], files[1], settings)
+                except (ValueError, OSError) as error:
+                    row = {"problem": str(error)}
+                if row.keys() & names:
+                    journal.add(files, row)
             if "problem" in row and (len(found) > 1 or row.keys() & names):
                 warnings.warn(row["problem"], stacklevel=2)
             rows.append({"file": name} | row)
-    finally:
-        columns = [
-            key
-            for name in names
-            for key in (name, *(f"{name}_{side}" for side in _SIDES))
-            if any(key in row for row in rows)
-        ]
-        if out and columns:
-            header = ["file", *columns, "problem"]
-            cells = (
-                [round(row[key], 5) if key in columns and key in row else row.get(key, "") for key in header]
-                for row in rows
-            )
-            write_table(out, header, cells)
-    if not columns:
-        raise ValueError(
-            rows[0]["problem"]
-            if len(rows) == 1
-            else f"none of the {len(rows)} files could be scored; each is named above"
-        )
+    except BaseException:
+        if out and _columns(rows, names) and (not out.exists() or journal.wrote_the_table()):  # never over a whole one
+            _write(out, rows, names)
+            journal.note_the_table()
+        raise
+    if not _columns(rows, names):
+        all_failed = f"none of the {len(rows)} files could be scored; each is named above"
+        raise ValueError(rows[0]["problem"] if len(rows) == 1 else all_failed)
+    if out:
+        _write(out, rows, names)
+        journal.remove()
     return _summary(rows, names) + (f"\nWrote {out}." if out else "")
+
+
+def _columns(rows: list[Row], names: Sequence[str]) -> list[str]:
+    every = (key for name in names for key in (name, *(f"{name}_{column}" for column in _COLUMNS)))
+    return [key for key in every if any(key in row for row in rows)]
+
+
+def _write(out: Path, rows: list[Row], names: Sequence[str]) -> None:
+    columns = _columns(rows, names)
+    cells = (
+        [row["file"], *(round(row[key], 5) if key in row else "" for key in columns), row.get("problem", "")]
+        for row in rows
+    )
+    write_table(out, ["file", *columns, "problem"], cells)
 
 
 def _summary(rows: list[Row], names: Sequence[str]) -> str:
@@ -132,9 +149,11 @@ def _summary(rows: list[Row], names: Sequence[str]) -> str:
     lines = []
     for name in names:
         count = sum(name in row for row in rows)
-        keys = {side: f"{name}_{side}" for side in _SIDES}
+        keys = {side: f"{name}_{side}" for side in _COLUMNS}
         sides = ", ".join(f"{side} {mean(key)}" for side, key in keys.items() if any(key in row for row in rows))
-        of = f", the mean of {count} pairs" * (count > 1) + f" (the better ear; {sides})" * bool(sides)
+        of = f", the mean of {count} pairs" * (count > 1) + f" ({'the better ear; ' * (',' in sides)}{sides})" * bool(
+            sides
+        )
         lines.append(f"{name.upper()}: {mean(name)}{of}" if count else f"{name.upper()}: no pair could be scored")
     if skipped := sum("problem" in row for row in rows):
         lines.append(f"{skipped} of the {len(rows)} could not be scored in full; each is named above.")

@@ -58,11 +58,14 @@ event.register("numba:compile", _Compiling())
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first call, without the GIL, and cache the code on disk if any cache folder can be written."""
-    function.__qualname__ += (
-        f".{sources.fingerprint(Path(function.__code__.co_filename))}"  # It names the cache's files.
-    )
+    source = Path(function.__code__.co_filename)
+    if (
+        cached := source.is_file()
+    ):  # In a zip or a frozen application, nothing could tell a stale cache from a good one.
+        function.__qualname__ += f".{sources.fingerprint(source)}"  # It names the cache's files.
     compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
-    private_numba.cache_on_disk(compiled)
+    if cached:
+        private_numba.cache_on_disk(compiled)
     return compiled
 
 

@@ -2,7 +2,7 @@
 
 from .model import BANDS, CENTRES, RATE, Listener, listener
 from .rates import filtered, resampled
-from .whole import Cochlea, cochlea, coherence, hair_cells, lags
+from .whole import Cochlea, cochlea, coherence, correlations, hair_cells
 
 __all__ = [
     "BANDS",
@@ -12,9 +12,9 @@ __all__ = [
     "Listener",
     "cochlea",
     "coherence",
+    "correlations",
     "filtered",
     "hair_cells",
-    "lags",
     "listener",
     "resampled",
 ]

@@ -1,5 +1,6 @@
 """The stages joined up: from a signal to its compressed bands, and on through the hair cells."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +17,13 @@ class Cochlea(NamedTuple):
     """What the basilar membrane makes of a signal.
 
     Attributes:
-        bands: ``(1, BANDS, T)`` compressed envelopes; or ``(2, BANDS, T)``, with the motions.
+        bands: For a stretch of the signal, from rest: its ``(1, BANDS, n)`` compressed envelopes; or ``(2, BANDS, n)``,
+            with the motions.
         delays: The samples that give each band the longest group delay.
         spectrum: The long-term level of each band, in dB above threshold, if there are motions.
     """
 
-    bands: Tensor
+    bands: Callable[[slice], Tensor]
     delays: Tensor
     spectrum: Tensor | None
 
@@ -46,15 +48,17 @@ def cochlea(x: Tensor, hearing: Listener, level: float, motion: bool, engine: st
     if motion:
         gain = -outer - (control.clamp(knee, top) - knee) * slope
         spectrum = (decibels(radius).relu() + gain - inner).relu().to(x.dtype)
-    return Cochlea(op.run("compress", engine, x, radius, law, 1 + motion), delays.max() - delays, spectrum)
+    return Cochlea(
+        lambda part: op.run("compress", engine, x[part], radius, law, 1 + motion), delays.max() - delays, spectrum
+    )
 
 
 @torch.no_grad()
-def lags(estimate: Tensor, target: Tensor, engine: str) -> Tensor:
-    """How late each row of the estimate is, at the peak of its correlation with the target's, within 100 ms."""
+def correlations(estimate: Tensor, target: Tensor, engine: str) -> Tensor:
+    """Of each row of the estimate with the target's, at lags within 100 ms. Lag 0 is in the middle."""
     reach = min(model.REACH, target.size(-1))
     found = op.run("correlate", engine, estimate.detach().flatten(0, -2), target.flatten(0, -2), reach)
-    return (found.argmax(1) - reach).view(target.shape[:-1])
+    return found.unflatten(0, target.shape[:-1])
 
 
 def hair_cells(

@@ -36,6 +36,7 @@ class Fit(NamedTuple):
         reads: The fewest read-outs in a window.
         faint: A component this far down the skirt may beat with one at ``floor``.
         slope_faint: For the slopes, one of two components that can beat lies at least this far down.
+        tail: The weight on a chirp's relative error in time, along its tail and down to ``floor``.
         poles: Where the poles lie.
     """
 
@@ -47,6 +48,7 @@ class Fit(NamedTuple):
     reads: float
     faint: float
     slope_faint: float
+    tail: float
     poles: Poles
 
 
@@ -62,13 +64,13 @@ class Accuracy(NamedTuple):
 # 0.035 dB at any frequency, to 80 dB down. With ten times the `slope_faint`, a cry's harmonics put the gradients 1% out
 # under log compression.
 CLOSE = Accuracy(
-    Fit(1e-4, 4e-3, 6.0, 0.01, 18.0, 48.0, 3e-7, 3e-5, Poles(0.06, 1.4, 0.2, 1.0, 1.0, 0.0, 2.0)),
+    Fit(1e-4, 4e-3, 6.0, 0.01, 18.0, 48.0, 3e-7, 3e-5, 0.12, Poles(0.06, 1.4, 0.2, 1.0, 1.0, 0.0, 2.0)),
     counts=(8, 10, 12, 16, 20),
     chirp_counts=(10, 12, 14, 16, 20),
     few=8,
 )
 FAST = Accuracy(
-    Fit(1e-3, 0.024, 2.0, 0.5, 12.0, 24.0, 2e-3, 1e-3, Poles(0.081, 1.791, 0.278, 0.971, 0.086, 0.862, 0.182)),
+    Fit(1e-3, 0.024, 2.0, 0.5, 12.0, 24.0, 2e-3, 1e-3, 0.0, Poles(0.081, 1.791, 0.278, 0.971, 0.086, 0.862, 0.182)),
     counts=(5, 6, 8, 12, 20),
     chirp_counts=(8, 10, 12, 16, 20),
     few=6,

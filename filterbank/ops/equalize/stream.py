@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...backends import modes
+from ...backends import choice, modes
 from ...core import streams
 from ..convolve.fft import stretch
 from .whole import equalize
@@ -42,7 +42,7 @@ class Stream:
 
     def __init__(self, bands: Tensor, hop: int, engine: str, reused: bool) -> None:
         self.bands, self.hop, self.engine, self.compiled = bands, hop, engine, None
-        if reused and engine == "auto" and bands.dtype == torch.float32:
+        if reused and engine == "auto" and bands.dtype == torch.float32 and choice.has_kernels():
             from .cpu import Step
 
             self.compiled = Step(bands, hop)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...backends import modes
-from ...core.filters import Recipe, pack, unpack
+from ...core.filters import Filters, Recipe, pack, unpack
 from . import op, reference
 
 
@@ -22,19 +22,36 @@ def taps(recipe: Recipe, dtype: torch.dtype, analytic: bool, engine: str) -> Ten
 
 def normalised(recipe: Recipe, engine: str) -> Recipe:
     """The recipe for the same taps with ``Z`` folded into the amplitudes, so that its norm is "none"."""
-    if recipe.norm == "none":
-        return recipe
-    if (backend := _choose(recipe, engine)) == "reference" and recipe.found is None:
-        log_norm = reference.log_norm(recipe)
-    elif backend == "reference":
-        log_norm = op.log_norm(pack(recipe.filters), 0, recipe.found, recipe.norm, "plain")[0]
-    elif recipe.norm == "analytic":  # The envelope's sum is its own response at 0 Hz.
-        still = recipe.filters._replace(omega=0 * recipe.filters.omega, phase=0 * recipe.filters.phase)
-        log_norm = op.log_norm(pack(still), recipe.size, recipe.found, "peak", backend)[0] - math.log(2)
-    else:
-        log_norm = op.log_norm(pack(recipe.filters), recipe.size, recipe.found, recipe.norm, backend)[0]
-    amplitude = recipe.filters.amplitude * (-log_norm).exp()
-    return recipe._replace(filters=recipe.filters._replace(amplitude=amplitude), norm="none")
+    return recipe if recipe.norm == "none" else _divided(recipe, _log_norm(recipe, recipe.norm, engine))
+
+
+def evened(recipe: Recipe, engine: str) -> Recipe:
+    """As :func:`normalised` under "peak", for filters whose analytic output is what counts.
+
+    That norm is of the real filter. Near Nyquist its mirror image interferes with it, and making up for that puts the
+    analytic output off by as much as 3 dB. A filter that is over 0.8 dB off gets the norm "analytic" instead. One
+    that is under 0.4 dB off is left alone, and between the two it changes gradually.
+    """
+    peak = _log_norm(recipe, "peak", engine)
+    off = _log_norm(recipe, "analytic", engine) - peak
+    return _divided(recipe, peak + off * (off.abs() * (20 / math.log(10) / 0.4) - 1).clamp(0, 1))
+
+
+def _divided(recipe: Recipe, log_norm: Tensor) -> Recipe:
+    f = recipe.filters
+    filters = Filters(f.amplitude * (-log_norm).exp(), f.order, f.decay, f.omega, f.phase, f.chirp)
+    return Recipe(filters, recipe.size, "none", recipe.ends, recipe.found)
+
+
+def _log_norm(recipe: Recipe, norm: str, engine: str) -> Tensor:
+    if not torch.jit.is_scripting():
+        backend, filters = _choose(recipe, engine), recipe.filters
+        if backend != "reference" and norm == "analytic":  # The envelope's sum is its own response at 0 Hz.
+            still = filters._replace(omega=0 * filters.omega, phase=0 * filters.phase)
+            return op.log_norm(pack(still), recipe.size, recipe.found, "peak", backend)[0] - math.log(2)
+        if backend != "reference" or recipe.found is not None:
+            return op.log_norm(pack(filters), recipe.size, recipe.found, norm, backend.replace("reference", "plain"))[0]
+    return reference.log_norm(Recipe(recipe.filters, recipe.size, norm, recipe.ends, None))
 
 
 def gradients(grad: Tensor, packed: Tensor, engine: str) -> Tensor:

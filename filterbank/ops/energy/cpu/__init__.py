@@ -38,9 +38,8 @@ def designed(packed: Tensor, framing: Framing, slopes: Slopes, accuracy: Accurac
     )
     rest = framing.win, slopes.order or slopes.shape, accuracy
     plan = design(shape, len(filters.order), framing.size, *rest)
-    if len(plan.unfitted) and not gammatone.outgrown(
-        *map(torch.from_numpy, (filters.order, filters.decay)), framing.size
-    ):
+    order, decay = filters.order, filters.decay
+    if len(plan.unfitted) and not gammatone.outgrown(torch.from_numpy(order), torch.from_numpy(decay), framing.size):
         # Far down a narrow filter's skirts, the fit sees even a cut that is 110 dB down. Take such filters as endless.
         return design(shape, len(filters.order), 2 * framing.size, *rest)
     return plan

@@ -3,7 +3,8 @@
 Section ``k`` holds ``s[k] = pole[k] * s[k] + s[k - 1]``, fed by the previous sample's state of the one before it. The
 envelope and its two slopes are weighted sums of the states. The weights are least-squares fits to the frequency
 responses of the actual taps, so a kernel that cuts its filter short shows up as a poor fit. A chirp makes the
-envelope complex, and so the weights.
+envelope complex, and so the weights. Its tail keeps turning, which frequencies alone hardly show, so it is also fitted
+in time.
 """
 
 import math
@@ -36,11 +37,12 @@ from .table import CHUNK, IMAGINARY, MOST, POLES, SCALE, TURN, WAVE, WEIGHTS
 EXACT = 4  # Sections that are exact for whole orders up to as many, if no slope is wanted
 
 # A response is a row of real parts and a row of imaginary ones, with a place for each frequency. A chirp's has two more
-# rows, for the negative frequencies, and each of its sections has two weights: the real part and the imaginary.
+# rows for the negative frequencies, and two for times along its tail. Each of its sections has two weights: the real
+# part and the imaginary.
 assert POINTS == WIDTH
 _UNKNOWNS = 2 * MOST + 3
 _SMALL = 16 * POINTS + 4 * _UNKNOWNS  # floats for the frequencies, the targets, the poles and the weights
-_COLUMNS = 4 * _UNKNOWNS * POINTS
+_COLUMNS = 6 * _UNKNOWNS * POINTS
 
 
 def workspace(taps: int) -> ndarray:
@@ -110,12 +112,12 @@ def _columns(out: Any, poles: Any, sections: int, z: Any, targets: Any, fit: Fit
     """Each weight's response and then the three targets, scaled so that plain errors in them are relative ones."""
     compact()
     parts, top = 1 + len(chirped), 0.0
-    width = 2 * parts
-    for at in range(0, width, 2):
+    width, bins = 2 + 4 * len(chirped), 2 * parts
+    for at in range(0, bins, 2):
         top = max(
             top, math.sqrt(greatest(get(targets, at) * get(targets, at) + get(targets, at + 1) * get(targets, at + 1)))
         )
-    for at in range(0, width, 2):
+    for at in range(0, bins, 2):
         cos, sin = get(z, 0), get(z, 1) * fill(1 - at)
         level = root(get(targets, at) * get(targets, at) + get(targets, at + 1) * get(targets, at + 1))
         emphasis = fill(1.0) / (level + fill(fit.floor * top)) + fill(fit.in_band / top)
@@ -130,15 +132,45 @@ def _columns(out: Any, poles: Any, sections: int, z: Any, targets: Any, fit: Fit
                 put(out, (2 * k + 1) * width + at, fill(0.0) - imag)
                 put(out, (2 * k + 1) * width + at + 1, real)
         for index in range(6):
-            place = index // 2 * width + at + index % 2
-            put(out, parts * sections * width + place, emphasis * get(targets, place))
+            which, row = index // 2, at + index % 2
+            put(out, (parts * sections + which) * width + row, emphasis * get(targets, which * bins + row))
+
+
+@helper
+def _tail_rows(
+    out: Any, poles: Any, sections: int, real: Any, imag: Any, log_n: Any, end: int, rate: float, fit: Fit
+) -> None:
+    """The last two rows of a chirp's columns: the states and the three targets, at times from its peak on."""
+    compact()
+    last = end - 1
+    while last > 0 and real[last] ** 2 + imag[last] ** 2 < (0.3 * fit.floor) ** 2:
+        last -= 1
+    first, now, states = min(int(1 / rate), last), 0, pointer(out, _COLUMNS)  # The solver's room is free until then.
+    for k in range(2 * MOST + 2):
+        states[k] = 0.0
+    states[1] = 1.0  # Section k is at k + 1, behind an input of zero.
+    for p in range(POINTS):
+        time = first + (last - first) * p // (POINTS - 1)
+        while now < time:
+            old, new = pointer(states, now % 2 * (MOST + 1)), pointer(states, (1 - now % 2) * (MOST + 1))
+            for k in range(sections):
+                new[k + 1] = poles[k] * old[k + 1] + old[k]
+            now += 1
+        emphasis = fit.tail / (math.sqrt(real[time] ** 2 + imag[time] ** 2) + fit.floor)
+        for k in range(sections):
+            state, at = emphasis * states[now % 2 * (MOST + 1) + k + 1], (12 * k + 4) * POINTS + p
+            out[at], out[at + POINTS], out[at + 6 * POINTS], out[at + 7 * POINTS] = state, 0.0, 0.0, state
+        for which in range(3):
+            slope = 1.0 if which == 0 else log_n[time] + math.log(rate) if which == 1 else 1 - rate * (time + 1)
+            at = (6 * (2 * sections + which) + 4) * POINTS + p
+            out[at], out[at + POINTS] = emphasis * slope * real[time], emphasis * slope * imag[time]
 
 
 @helper
 def _solve(weights: Any, columns: Any, count: int, chirped: Any) -> tuple[float, float]:
     """Least squares by modified Gram-Schmidt. Returns the envelope's and the slopes' worst error."""
     compact()
-    width, q, r = 2 + 2 * len(chirped), pointer(columns, _COLUMNS), pointer(columns, 2 * _COLUMNS)
+    width, q, r = 2 + 4 * len(chirped), pointer(columns, _COLUMNS), pointer(columns, 2 * _COLUMNS)
     for at in range((count + 3) * width):
         put(q, at, get(columns, at))
     for k in range(count):
@@ -209,6 +241,8 @@ def fit_filters(
                 continue
             log_gain = _place_poles(poles, count, order, decay, chirp, fit)
             _columns(columns, poles, count, z, targets, fit, chirped)
+            if len(chirped):
+                _tail_rows(columns, poles, count, env, pointer(env, end), logs, end, decay / order, fit)
             error, slope_error = _solve(weights, columns, parts * count, chirped)
             # The slopes are judged even when unused, so that training and inference run the very same filter.
             worst = max(25.0, 1 / share) * error if count == EXACT else max(error / share, SLOPE_WEIGHT * slope_error)
