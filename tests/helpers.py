@@ -131,3 +131,13 @@ def values_in(state, prefix="bank."):
     bank = (Gammachirp if "raw_chirp" in own else Gammatone)(int(own["stored_sample_rate"]), len(own["raw_gain"]))
     bank.double().load_state_dict({key: value for key, value in own.items() if key != "stored_form"}, strict=False)
     return {name: value.detach() for name, value in bank.physical().items()}
+
+
+def frame_taps(bank):
+    """A cochleagram's analytic taps, in float64. Under "peak", those that would read well off are put right."""
+    taps = copy.deepcopy(bank).double().kernels(analytic=True).detach()
+    if bank.norm != "peak" or not bank.carrier:
+        return taps
+    level = type(bank)(**bank.keywords_for_fitting() | {"norm": "analytic", "kernel_size": bank.kernel_size})
+    ratio = level.double().kernels(analytic=True).detach().norm(dim=1, keepdim=True) / taps.norm(dim=1, keepdim=True)
+    return taps * ratio.nan_to_num(1.0) ** (20 * ratio.nan_to_num(1.0).log10().abs() / 0.4 - 1).clamp(0, 1)

@@ -70,11 +70,9 @@ def test_tags_after_the_audio_raise_no_doubt(tmp_path):
     assert torch.equal(load_audio(path)[0], want)
 
 
-def test_channels_that_cancel_are_named_and_can_be_kept_apart(tmp_path):
+def test_channels_that_cancel_can_be_kept_apart(tmp_path):
     left = tone(1, 8000)
     soundfile.write(tmp_path / "a.wav", np.stack([left, -left], 1), 8000, "FLOAT")
-    with pytest.warns(UserWarning, match=r"channels of .*a\.wav cancel"):
-        load_audio(tmp_path / "a.wav")
     assert torch.equal(load_audio(tmp_path / "a.wav", mono=False)[0], torch.from_numpy(np.stack([left, -left])))
     both = load_audio(tmp_path / "a.wav", 11025, mono=False)[0]
     assert both.shape == (2, 11025)

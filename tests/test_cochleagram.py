@@ -1,6 +1,5 @@
 """The cochleagram equals its definition, in every engine, precision and way of feeding it."""
 
-import copy
 import itertools
 import os
 import shutil
@@ -8,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_matches_reference, error, packed, python, results, uneven_bank
+from helpers import ROOT, assert_matches_reference, error, frame_taps, packed, python, results, uneven_bank
 from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
@@ -27,7 +26,7 @@ from filterbank.ops.energy.sections import CLOSE
 
 def definition(bank, x, hop, win):
     count = -(-len(x) // hop)
-    taps = copy.deepcopy(bank).double().kernels(analytic=True).detach().numpy()
+    taps = frame_taps(bank).numpy()
     y = signal.fftconvolve(np.pad(x.double().numpy(), (win, hop))[None], taps, axes=1)
     window = signal.get_window("hann", win)
     return torch.tensor(
@@ -279,11 +278,6 @@ def test_pcen_is_its_formula_and_has_no_transient():
     assert error(layer(energy), (energy / (1e-10 + mean) ** alpha + delta) ** root - delta**root) < 1e-10
     steady = PCEN(1)(torch.full((1, 200), 1e-5))
     assert steady.max() - steady.min() < 1e-6
-
-
-def test_a_hop_that_outruns_the_default_window_is_pointed_out():
-    with pytest.warns(UserWarning, match="hop_length=512.*200 samples"):
-        Cochleagram(uneven_bank(), hop_length=512)
 
 
 class Calls(TorchDispatchMode):

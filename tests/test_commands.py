@@ -44,7 +44,7 @@ def test_features_stream_mirror_the_tree_and_skip_finished_work(tmp_path, monkey
 
 
 def test_features_get_through_the_formats_folder(tmp_path, real_data):
-    run("features", real_data / "formats", "--out", tmp_path)
+    run("features", real_data / "formats", "--out", tmp_path, "--sample_rate", 16000)
     made = list(tmp_path.glob("*.npy"))
     assert len(made) == 71 - 6
     assert all(np.isfinite(np.load(path)).all() for path in made)

@@ -1,6 +1,5 @@
 """Tilings, centred and aligned frames, the stand-in for mel, and saved layers."""
 
-import copy
 import json
 import math
 import warnings
@@ -8,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_matches_reference, error, results, torchaudio, uneven_bank, uneven_chirps
+from helpers import ROOT, assert_matches_reference, error, frame_taps, results, torchaudio, uneven_bank, uneven_chirps
 from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
@@ -31,7 +30,7 @@ def test_a_sine_at_a_centre_reads_its_square_under_the_analytic_norm():
     assert readings["analytic", 0][2:-3].abs().max() < 0.02
     assert readings["analytic", 0].abs().max() < 0.5
     assert (readings["analytic", 0] - readings["analytic", 1.1]).abs().max() < 1e-3
-    assert readings["peak", 0][-1].item() == pytest.approx(3.2, abs=0.1)
+    assert readings["peak", 0].abs().max() < 0.5
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,7 @@ def test_the_group_delay_is_the_slope_of_the_phase():
 
 def definition(layer, x):
     hop, win, margin = layer.hop_length, layer.win_length, 2000
-    taps = copy.deepcopy(layer.bank).double().kernels(analytic=True).detach().numpy()
+    taps = frame_taps(layer.bank).numpy()
     power = abs(signal.fftconvolve(np.pad(x.double().numpy(), margin)[None], taps, axes=1)) ** 2
     window = signal.get_window("hann", win)
     starts = np.arange(0, len(x) + 1, hop) - win // 2 if layer.center else np.arange(0, len(x), hop) + hop - win

@@ -132,10 +132,10 @@ def test_another_file_of_one_name_and_another_rate_are_named(tmp_path, capsys):
     run("features", tmp_path / "a", *out)
     assert f"other audio than {tmp_path / 'b/x.wav'}" in refusal(capsys, "features", tmp_path / "b", *out)
     write_noise(shutil.copytree(tmp_path / "a", tmp_path / "moved") / "y.wav", rate=16000)
+    assert "y.wav is at 16000 Hz" in refusal(capsys, "features", tmp_path / "moved", *out)
+    write_noise(tmp_path / "moved/y.wav")
     run("features", tmp_path / "moved", *out)
-    said = capsys.readouterr()
-    assert "1 already there" in said.out
-    assert "y.wav is at 16000 Hz" in said.err
+    assert "1 already there" in capsys.readouterr().out
 
 
 def test_a_stored_ledger_is_recognised(tmp_path, capsys):

@@ -1,5 +1,6 @@
 """How an operation picks a back end for a call."""
 
+import functools
 import importlib.util
 import os
 import shutil
@@ -21,7 +22,6 @@ _CAN_BUILD = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("c
 _REFERENCES = ("masked", "grouped", "reference")
 _ENGINES = (*_REFERENCES, "auto", "fast", "fft", "recursive", "triton", "cpu")  # of all the operations together
 _verdicts: dict[tuple[torch.device, str], bool] = {}
-_HERE = torch.device("cpu"), "numba"
 Backend = TypeVar("Backend")
 
 
@@ -84,16 +84,20 @@ def now(question: Callable[..., bool], *arguments: Any) -> bool:
 
 
 def has_kernels() -> bool:
-    """Can Numba compile here? Bundled applications often switch it off or leave it out. It is found out once."""
-    if _HERE not in _verdicts:
-        fault = "NUMBA_DISABLE_JIT is set"
-        try:
-            _verdicts[_HERE] = importlib.import_module(f"{__package__}.cpu.trial").passes()
-        except Exception as error:  # A compiler that does not suit its machine can fail in any way.
-            _verdicts[_HERE], fault = False, f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
-        if not _verdicts[_HERE]:
-            warnings.warn(f"Numba can't compile here ({fault}), so slower code runs in its place", stacklevel=2)
-    return _verdicts[_HERE]
+    """Can Numba compile here? Bundled applications often switch it off or leave it out."""
+    return _tried_numba()
+
+
+@functools.cache
+def _tried_numba() -> bool:
+    fault = "NUMBA_DISABLE_JIT is set"
+    try:
+        if importlib.import_module(f"{__package__}.cpu.trial").passes():
+            return True
+    except Exception as error:  # A compiler that does not suit its machine can fail in any way.
+        fault = f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
+    warnings.warn(f"Numba can't compile here ({fault}), so slower code runs in its place", stacklevel=2)
+    return False
 
 
 def _imported(module: str) -> bool:

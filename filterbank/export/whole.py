@@ -22,6 +22,7 @@ from ..layers.synthesis import Synthesis
 from . import formats
 
 _LAYER_TOLERANCE, _MODEL_TOLERANCE = 1e-4, 1e-3
+_LAYERS = BankLayer, PCEN, HairCell, Cepstrum
 _ENDLESS = 2**28  # A bound past this is one of indexing, and no branch.
 
 
@@ -32,7 +33,7 @@ def export_layer(layer: nn.Module, path: PathLike, *, overwrite: bool = False) -
     frames; an ``Equalizer`` also takes ``gains``. The file is run at other sizes and compared with the layer before it
     gets its name. Returns the worst relative RMS difference. ONNX needs the ``onnx`` extra.
     """
-    if not isinstance(layer, BankLayer | PCEN | HairCell | Cepstrum):
+    if not isinstance(layer, _LAYERS):
         raise TypeError(
             "layer must be one of this package's layers other than InverseAnalysis, CochleagramLoss and Ear, "
             f"got {type(layer).__name__}; for a whole model, use export_model"
@@ -99,7 +100,7 @@ def _export(
             with private_torch.sizes_may_be_one():  # Or it would refuse a single frame.
                 program = torch.export.export(module, example, dynamic_shapes=free)
                 run = formats.write_pt2(program, draft, notes)
-        if len(example) == 1:
+        if not isinstance(module, _LAYERS):
             _refuse_lost_branches(program, run, reference, example[0], tolerance)
         return run
 

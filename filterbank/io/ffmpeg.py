@@ -53,6 +53,8 @@ def _opened(raw: BinaryIO, kind: str | None = None) -> Iterator[tuple[Any, Any]]
             stream = max(streams, key=lambda each: default in each.disposition, default=None)
             if stream is None or stream.codec_context is None:
                 raise EOFError("it has no audio that can be decoded")
+            if container.format.name == "wav" and stream.codec_context.name.startswith("pcm"):
+                raise EOFError("plain samples in a WAV file are left to libsndfile")
             yield container, stream
     except (av.FFmpegError, OSError, IndexError) as error:  # PyAV raises the last for a stream that appears late.
         raise EOFError(getattr(error, "strerror", None) or "its streams change part of the way through") from None

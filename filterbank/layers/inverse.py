@@ -20,7 +20,6 @@ from .file import Saveable
 _IN_CACHE = 2**20  # Samples to transform at once on a CPU, where large temporaries cost more than the FFT.
 _FACTORS = [1, 3, 5, 9]
 _MOST_FLOOR = 0.01  # of the peak. Wherever the coverage is above this, the result is always that of least squares.
-_SAMPLED = 7  # The stray energy is measured at one frequency in this many.
 _THIN = 1e8  # At this ratio of the frame bounds, float32 leaves about 60 dB at the worst frequency.
 
 
@@ -100,13 +99,11 @@ class InverseAnalysis(Saveable):
         group = len(taps)
         if bands.is_cpu and not torch.compiler.is_compiling():
             group = max(1, _IN_CACHE * group * int(bands.size(-1)) // (int(bands.numel()) * size))
-        top = coverage = bands.new_zeros((), dtype=working)
-        samples = []
+        top = coverage = energy = bands.new_zeros((), dtype=working)
         # One transform per band. Summing the bands first would be quicker, but would square the condition number.
         for some, their_taps in zip(bands.split(group, -2), taps.split(group), strict=True):
-            response, spectrum = transform(their_taps, size), transform(some.to(taps.dtype), size)
-            top = top + (spectrum * response.conj()).sum(-2)
-            samples.append([part[..., : size // 2 + 1 : _SAMPLED].clone() for part in (response, spectrum)])
+            response, some = transform(their_taps, size), some.to(taps.dtype)
+            top, energy = top + (transform(some, size) * response.conj()).sum(-2), energy + _energy(some)
             coverage = coverage + (response.real.square() + response.imag.square()).sum(0)
         if analytic:
             top, coverage = _folded(top), _folded(coverage)
@@ -114,8 +111,7 @@ class InverseAnalysis(Saveable):
             self._warn_if_thin(coverage.detach())
         floor = (coverage.detach().max() * torch.finfo(working).eps ** 2).clamp(min=torch.finfo(working).tiny ** 0.5)
         coverage = torch.maximum(coverage, floor)
-        responses, spectra = (torch.cat(parts, -2) for parts in zip(*samples, strict=True))
-        stray = _stray(spectra, responses * (top / coverage)[..., None, ::_SAMPLED], (-2, -1))
+        stray = _stray((top.real.square() + top.imag.square()) / coverage, size, energy)
         return torch.fft.irfft(top / torch.maximum(coverage, stray[..., None] * coverage.max()), size)[..., :length].to(
             dtype
         )
@@ -139,27 +135,24 @@ class InverseAnalysis(Saveable):
         size = count // 2 * 2 + 2 if compiling else fft_size(int(count) + 1, _FACTORS)
         taps, rows = make.taps(recipe, wide, bands.is_complex(), "auto"), as_rows(bands, 2)
         group = len(taps) if compiling or not bands.is_cpu else max(8, _IN_CACHE // (size * (stride + len(rows))))
-        top = operator = bands.new_zeros((), dtype=wide)
-        samples = []
+        top = operator = energy = bands.new_zeros((), dtype=wide)
         # The normal equations square the condition number, which float64 has room for.
         for some, their_taps in zip(rows.split(group, 1), taps.split(group), strict=True):
             matrix = polyphase.matrices(their_taps, stride, size)
             parts = torch.cat([some.real, some.imag], 1) if some.is_complex() else some
-            spectrum = torch.fft.rfft(parts.to(wide), size).permute(2, 1, 0)
-            top = top + matrix.mH @ spectrum
-            samples.append([part[::_SAMPLED].clone() for part in (matrix, spectrum)])
+            top = top + matrix.mH @ torch.fft.rfft(parts := parts.to(wide), size).permute(2, 1, 0)
+            energy = energy + _energy(parts)
             operator = operator + matrix.mH @ matrix
         floor = (operator.detach().real.amax() * 8 * torch.finfo(wide).eps).clamp(min=torch.finfo(wide).tiny ** 0.5)
         identity = torch.eye(stride, dtype=wide, device=bands.device)
         solved = torch.linalg.solve(operator + floor * identity, top)
-        matrices, spectra = (torch.cat(parts, 1) for parts in zip(*samples, strict=True))
-        stray = _stray(spectra, matrices @ solved[::_SAMPLED], (0, 1))
-        if not (bands.is_cpu and modes.eager() and stray.max() < 1e-13):  # Or there is nothing to mend.
-            # A ridge, taken out again twice, leaves the directions that are well covered as they were.
+        stray = _stray((top.conj() * solved).real.sum(1).T, size, energy)
+        if not (bands.is_cpu and modes.eager() and not stray.any()):  # Or there is nothing to mend.
+            # A ridge, taken out again a few times, leaves the directions that are well covered as they were.
             ridges = (stray * operator.real.amax()).view(-1, 1, 1, 1) + floor
             inverses, each = torch.linalg.inv(operator + ridges * identity), top.permute(2, 0, 1)[..., None]
             found = inverses @ each
-            for _ in range(2):
+            for _ in range(4):
                 found = inverses @ (each + (ridges - floor) * found)
             solved = found[..., 0].permute(1, 2, 0)
         audio = torch.fft.irfft(solved, size, 0).permute(2, 0, 1).flip(2).flatten(1)  # It starts stride - 1 early.
@@ -192,10 +185,20 @@ class InverseAnalysis(Saveable):
             )
 
 
-def _stray(given: Tensor, explained: Tensor, axes: tuple[int, int]) -> Tensor:
-    """The share of the energy of the bands' spectra that the best signal does not explain, up to ``_MOST_FLOOR``."""
-    left, whole = (torch.view_as_real(part).square().sum(-1).sum(axes) for part in (given - explained, given))
-    return (left / whole.clamp(min=torch.finfo(whole.dtype).tiny ** 0.5)).clamp(max=_MOST_FLOOR)
+def _energy(bands: Tensor) -> Tensor:
+    """Of each item's ``(C, n)`` bands."""
+    return (torch.view_as_real(bands).flatten(-2) if bands.is_complex() else bands).square().sum(-1).sum(-1)
+
+
+def _stray(explained: Tensor, size: int, energy: Tensor) -> Tensor:
+    """The share of each item's energy that its best signal does not explain, less what rounding may account for.
+
+    ``explained`` is the power that it does explain, from 0 Hz to Nyquist of a transform of this ``size``.
+    """
+    total = 2 * explained.sum(-1) - explained[..., 0] - explained[..., -1] * (1 - size % 2)
+    limits = torch.finfo(energy.dtype)
+    share = (energy - total / size) / energy.clamp(min=limits.tiny**0.5)
+    return (share - max(20 * limits.eps, 1e-11)).clamp(0, _MOST_FLOOR)
 
 
 def _folded(spectrum: Tensor) -> Tensor:
