@@ -19,7 +19,7 @@ from torch import Tensor
 import filterbank
 from filterbank import Analysis, Cochleagram, Events, Gammatone, InverseAnalysis, Synthesis, losses
 
-from . import costs, front_ends, hearing, inverse, measure, memory, speech
+from . import costs, front_ends, hearing, inverse, measure, memory, speech, stft
 from .measure import forward, forward_backward, table, timed
 
 
@@ -214,6 +214,9 @@ def main() -> None:
         "pursuit": lambda: pursuit(clips),
         "cochleagram": lambda: front_ends.cochleagram(clips, options.chart),
         "spectrogram": front_ends.spectrogram,
+        "gammatonegram": lambda: stft.gammatonegram(clips),
+        "gammatonegram_exported": stft.exported,
+        "losses": lambda: stft.losses(clips),
         "fast": lambda: costs.fast(clips),
         "peak": one_thread()(lambda: costs.peak(clips)),
         "first_call": costs.first_call,

@@ -10,12 +10,14 @@ from .algorithms.pursuit import matching_pursuit
 from .bank import Gammachirp, Gammatone
 from .core.events import Events
 from .layers.analysis import Analysis
+from .layers.auditory_loss import AuditoryLoss
 from .layers.cepstrum import Cepstrum
 from .layers.cochleagram import Cochleagram
 from .layers.compression import PCEN
 from .layers.detach import detached
 from .layers.ear import Ear
 from .layers.equalizer import Equalizer
+from .layers.gammatonegram import Gammatonegram
 from .layers.haircell import HairCell
 from .layers.hearing_loss import HearingLoss
 from .layers.inverse import InverseAnalysis
@@ -29,6 +31,7 @@ __version__ = "0.2.0"
 __all__ = [
     "PCEN",
     "Analysis",
+    "AuditoryLoss",
     "Cepstrum",
     "Cochleagram",
     "CochleagramLoss",
@@ -38,6 +41,7 @@ __all__ = [
     "Gammachirp",
     "Gammatone",
     "GammatoneSpectrogram",
+    "Gammatonegram",
     "HairCell",
     "HearingLoss",
     "InverseAnalysis",

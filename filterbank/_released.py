@@ -6,7 +6,7 @@ from typing import Any
 
 from .algorithms import identification
 from .core import events
-from .layers import detach, streaming
+from .layers import cochleagram, compressed, detach, streaming
 
 for _module in (detach, events, identification):
     sys.modules[f"{__package__}.{_module.__name__.rpartition('.')[2]}"] = _module
@@ -19,6 +19,7 @@ class _Gone:
         return super().__new__(cls)
 
 
+vars(cochleagram)["State"] = compressed.State
 vars(streaming)["StreamState"] = _Gone
 for _path, _names in {"cpu": "_Frames _Bands _Gains", "reference": "Frames Bands Gains", "state": "Compressor"}.items():
     _module = sys.modules[f"{__package__}.ops.stream.{_path}"] = types.ModuleType(f"{__package__}.ops.stream.{_path}")

@@ -12,6 +12,7 @@ from .core.events import Events, check_events
 from .drawing import pictures
 from .drawing.axes import new_axes
 from .layers.cochleagram import Cochleagram
+from .layers.compressed import CompressedFrames
 from .layers.spectrogram import GammatoneSpectrogram
 
 __all__ = ["cochleagram", "events", "frequency_responses", "impulse_responses", "parameters"]
@@ -41,7 +42,7 @@ def frequency_responses(bank: Gammatone, ax: Axes | None = None, *, range_db: fl
 
 
 def cochleagram(
-    source: Gammatone | Cochleagram | GammatoneSpectrogram,
+    source: Gammatone | CompressedFrames | GammatoneSpectrogram,
     audio: Tensor,
     ax: Axes | None = None,
     *,
@@ -49,7 +50,9 @@ def cochleagram(
 ) -> Axes:
     """The frame energies of ``(T,)`` audio in dB, before any compression, through a bank or with a layer's framing."""
     audio = _one_recording(audio)
-    given = source if isinstance(source, Cochleagram | GammatoneSpectrogram) else Cochleagram(source, compression=None)
+    given = (
+        source if isinstance(source, CompressedFrames | GammatoneSpectrogram) else Cochleagram(source, compression=None)
+    )
     bank, hop, range_db = given.bank, given.hop_length, checks.number("range_db", range_db, 0)
     with torch.no_grad():
         energy = given.uncompressed()(audio.to(bank.device))

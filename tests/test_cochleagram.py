@@ -22,6 +22,7 @@ from filterbank.ops.energy import cpu as recursive
 from filterbank.ops.energy import fft as blockwise
 from filterbank.ops.energy.cpu.design import _widest_strides
 from filterbank.ops.energy.sections import CLOSE
+from filterbank.ops.taps import evened
 
 
 def definition(bank, x, hop, win):
@@ -159,7 +160,9 @@ def test_the_portable_path_is_the_definition(filters, hop, win, length, fixed):
     if fixed:
         bank.fix()
     got = results(
-        lambda x: blocks.energy(x, bank.recipe(), Framing(bank.kernel_size, hop, win, hop, -(-length // hop), [])),
+        lambda x: blocks.energy(
+            x, evened(bank.recipe(), "auto"), Framing(bank.kernel_size, hop, win, hop, -(-length // hop), [])
+        ),
         x,
         bank.leaves(),
     )
@@ -171,7 +174,7 @@ def test_the_portable_path_is_the_definition(filters, hop, win, length, fixed):
 def test_the_portable_path_never_holds_all_bands():
     x, bank = torch.randn(2, 16000), Gammatone(16000, 64)
     with torch.no_grad(), Largest() as largest:
-        blocks.energy(x, bank.recipe(), Framing(bank.kernel_size, 160, 400, 160, 100, []))
+        blocks.energy(x, evened(bank.recipe(), "auto"), Framing(bank.kernel_size, 160, 400, 160, 100, []))
     assert x.numel() < largest.size < 2 * 64 * x.numel() / 3  # Each band has a real and an imaginary row.
 
 

@@ -18,6 +18,7 @@ import filterbank as fb
 from experiments import drop_in
 from filterbank import Cochleagram, CochleagramLoss, Gammatone, GammatoneSpectrogram
 from filterbank.ops.energy import blocks
+from filterbank.ops.taps import evened
 
 
 def test_a_sine_at_a_centre_reads_its_square_under_the_analytic_norm():
@@ -94,7 +95,7 @@ def test_centred_and_aligned_frames_are_their_definition_in_every_engine_and_in_
                 first_end, seen = (win - win // 2 if center else hop) + max(layer.advances or [0]), seen + len(piece)
                 assert sum(part.size(1) for part in parts) == len(range(first_end, seen + 1, hop))
             assert error(torch.cat(parts, 1)[:, : want.size(1)], want) < 1e-4
-    assert error(blocks.energy(x[None], bank.recipe(), layer.framing(length))[0], want) < 1e-4
+    assert error(blocks.energy(x[None], evened(bank.recipe(), "auto"), layer.framing(length))[0], want) < 1e-4
 
 
 def test_an_aligned_click_is_upright_and_stays_so_in_the_state_dict():

@@ -99,9 +99,11 @@ class Denoiser(nn.Module):
     def __init__(self, bank):
         super().__init__()
         self.filter, self.loss = nn.Conv1d(1, 1, 3, padding=1), fb.CochleagramLoss(bank)
+        self.other = fb.AuditoryLoss(16000)
 
     def forward(self, x):
-        return self.loss(self.filter(x[:, None])[:, 0], x)
+        estimate = self.filter(x[:, None])[:, 0]
+        return self.loss(estimate, x) + self.other(estimate, x)
 
 
 def layers_of(rank):
@@ -132,6 +134,10 @@ def as_a_rank(rank, folder):
         optimizer.step()
     assert losses[-1] < losses[0]
     assert torch.equal(bank.order, before)
+
+    metric = fb.metrics.AuditoryDistance(16000)
+    metric.update(CLIPS[rank::2].flip(1), CLIPS[rank::2])
+    assert error(metric.compute(), fb.AuditoryLoss(16000)(CLIPS.flip(1), CLIPS)) < 1e-5
 
     whole, mesh = layers_of(0)[0], distributed.device_mesh.init_device_mesh("cpu", (2,))
     policy = MixedPrecisionPolicy(torch.bfloat16, cast_forward_inputs=False)
@@ -199,6 +205,7 @@ FRAMERS = {
         mode: lambda mode=mode: fb.GammatoneSpectrogram(n_mels=8, pad=5, pad_mode=mode)
         for mode in ("reflect", "constant", "replicate", "circular")
     },
+    "gammatonegram": lambda: fb.Gammatonegram(uneven_bank()),
     "not centred": lambda: fb.GammatoneSpectrogram(n_mels=8, center=False, power=1.0),
     "whisper": lambda: presets.whisper(8),
     "kaldi": lambda: presets.kaldi(subtract_mean=True, use_energy=True),

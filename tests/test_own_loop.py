@@ -15,11 +15,12 @@ from filterbank import presets
 from filterbank.bank import start
 from filterbank.ops.energy import fft
 
-WITH_LEAVES = [name for name in LAYERS if name not in ("ear", "hair cell", "cepstrum")]
+WITH_LEAVES = [name for name in LAYERS if name not in ("ear", "hair cell", "cepstrum", "auditory loss")]
 FRONT_ENDS = {
     "cochleagram": lambda: fb.Cochleagram(fb.Gammatone(16000, 40, trainable=True), compression=None),
     "chirped": lambda: fb.Cochleagram(fb.Gammachirp(16000, 12, chirp=-1, trainable=True), compression=None),
     "pcen": lambda: fb.Cochleagram(fb.Gammatone(16000, 40, trainable=True), align=True),
+    "by STFT": lambda: fb.Gammatonegram(fb.Gammatone(16000, 40, trainable=True), compression=None),
     "mel": lambda: fb.GammatoneSpectrogram(n_mels=40, trainable=True),
 }
 
@@ -108,6 +109,7 @@ def bands(x):
 USES = {
     "frames": (lambda bank: fb.Cochleagram(bank, compression=None), lambda f, x: f(x)),
     "chirped frames": (lambda bank: fb.Cochleagram(bank, compression=None), lambda f, x: f(x)),
+    "frames by STFT": (lambda bank: fb.Gammatonegram(bank, n_fft=256, compression=None), lambda f, x: f(x)),
     "bands": (lambda bank: fb.Analysis(bank, analytic=True), lambda f, x: f(x)),
     "chirped bands": (fb.Analysis, lambda f, x: f(x)),
     "strided bands": (lambda bank: fb.Analysis(bank, analytic=True, stride=7), lambda f, x: f(x)),

@@ -17,6 +17,7 @@ AUDIO, BANDS = [(2, 640)], [(2, 5, 640)]
 LAYERS = {
     "aligned": (lambda: fb.Cochleagram(uneven_bank(), align=True), AUDIO),
     "chirped": (lambda: fb.Cochleagram(uneven_chirps(trainable=["order"]), compression="db"), AUDIO),
+    "by STFT": (lambda: fb.Gammatonegram(uneven_chirps()), AUDIO),
     "mel": (lambda: fb.GammatoneSpectrogram(8000, 128, n_mels=7), AUDIO),
     "whisper": (lambda: presets.whisper(8, trainable=True), AUDIO),
     "kaldi": (lambda: presets.kaldi(num_mel_bins=6, use_energy=True), AUDIO),
@@ -32,6 +33,7 @@ LAYERS = {
     "hair cell": (lambda: fb.HairCell(8000), BANDS),
     "cepstrum": (lambda: fb.Cepstrum(5, 3), BANDS),
     "loss": (lambda: fb.CochleagramLoss(uneven_bank()), 2 * AUDIO),
+    "auditory loss": (lambda: fb.AuditoryLoss(8000), 2 * AUDIO),
 }
 
 
@@ -116,8 +118,9 @@ def test_a_model_built_on_the_meta_device(trained, fresh):
 def test_reset_parameters_goes_back_to_the_constructor_s_values(trained, fresh):
     model = copy.deepcopy(trained).to_empty(device="cpu")
     leaves = list(model.parameters())
-    for layer in model.layers.values():
-        layer.reset_parameters()
+    for name, layer in model.layers.items():
+        if name != "auditory loss":
+            layer.reset_parameters()
     assert_alike(model, fresh)
     assert all(a is b for a, b in zip(leaves, model.parameters(), strict=True))
     assert all(torch.equal(a, b) for a, b in zip(model.buffers(), fresh.buffers(), strict=True))
@@ -128,7 +131,7 @@ def test_an_assigned_buffer_of_another_rate_is_refused():
         uneven_bank().stored_sample_rate = torch.tensor(16000)
 
 
-@pytest.mark.parametrize("name", [name for name in LAYERS if name != "loss"])
+@pytest.mark.parametrize("name", [name for name in LAYERS if "loss" not in name])
 def test_a_file_keeps_the_output_and_what_is_frozen(trained, tmp_path, name):
     layer, inputs = copy.deepcopy(trained.layers[name]).requires_grad_(False), list(map(torch.rand, LAYERS[name][1]))
     layer.save(tmp_path / "a.json")

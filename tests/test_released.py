@@ -8,7 +8,7 @@ import released
 import released_2
 import released_3
 import torch
-from helpers import ROOT, error, fit, needs_torchscript
+from helpers import ROOT, error, fit, needs_torchscript, summary
 from safetensors.torch import load_file
 
 import filterbank as fb
@@ -171,3 +171,14 @@ def test_features_through_a_stored_file_are_recognised_as_done(tmp_path, capsys,
     out = shutil.copytree(THIRD / f"features-{name}", tmp_path / "out")
     assert main(released_3.features(*released_3.sources(THIRD)[name], out)) == 0
     assert "1 already there" in capsys.readouterr().out
+
+
+def test_the_formats_that_came_with_the_start_open(tmp_path, no_report):
+    folder = STORED / "4"
+    stored, fresh = torch.load(folder / "frames.pt"), fb.Gammatonegram(fb.Gammachirp(8000, 5, f_min=300), n_fft=200)
+    fresh.load_state_dict(stored["state"])
+    for layer in (fresh, fb.load(folder / "gammatonegram.json"), torch.load(folder / "module.pt", weights_only=False)):
+        assert error(layer(stored["input"]), stored["output"]) < 1e-4
+    task = fb.training.FitBank.load_from_checkpoint(folder / "fit.ckpt")
+    assert error(task.bank.kernels(), fb.load(folder / "bank.json").kernels()) < 1e-5
+    assert summary(fit(tmp_path, "--ckpt_path", folder / "fit.ckpt", "--trainer.max_epochs", 2))["steps"] == 8

@@ -8,7 +8,7 @@ from ..bank import Gammatone
 from ..bank.file import fitted_for
 from ..core.files import PathLike, existing_file
 from ..layers.analysis import Analysis
-from ..layers.loading import load
+from ..layers.loading import FRONT_ENDS, load
 from ..layers.synthesis import Synthesis
 from ..workflows import coding
 from ..workflows.features import Framer, FrontEnd, extract
@@ -43,7 +43,7 @@ def _opened(path: PathLike) -> Any:
 def _given_front_end(options: Namespace) -> Framer | None:
     if options.front_end is None:
         return None
-    for name in ("bank", "sample_rate", "n_filters", "f_min", "f_max", *_FRAMING):
+    for name in ("bank", "sample_rate", "n_filters", "f_min", "f_max", "layer", *_FRAMING):
         if vars(options).get(name) is not None:
             raise ValueError(f"--front_end already sets --{name}; pass one of them")
     found = _opened(options.front_end)
@@ -55,7 +55,13 @@ def _given_front_end(options: Namespace) -> Framer | None:
 
 def features(options: Namespace) -> str:
     saved, flags = _given_front_end(options), _pick(options, "sample_rate", "keep_channels", *_FRAMING)
-    front_end = FrontEnd(_given_bank(options), _pick(options, "n_filters", "f_min", "f_max"), saved=saved, **flags)
+    front_end = FrontEnd(
+        _given_bank(options),
+        _pick(options, "n_filters", "f_min", "f_max"),
+        saved=saved,
+        kind=options.layer or "cochleagram",
+        **flags,
+    )
     return extract(options.audio, options.out, front_end, **_pick(options, "overwrite", "strict"))
 
 
@@ -104,13 +110,13 @@ def export(options: Namespace) -> str:
 
     found, framing, write = _opened(options.file), _pick(options, *_FRAMING), export_layer
     if isinstance(found, Gammatone):
-        if options.layer in (None, "cochleagram"):
-            found = FrontEnd(found, {}, **framing).layer(found.sample_rate)
+        if options.layer in (None, *FRONT_ENDS):
+            found = FrontEnd(found, {}, kind=options.layer or "cochleagram", **framing).layer(found.sample_rate)
         elif framing:
-            raise ValueError("--compression, --hop_length and --win_length are for --layer cochleagram only")
+            raise ValueError("--compression, --hop_length and --win_length are for a cochleagram or a gammatonegram")
         else:
             found = Analysis(found) if options.layer == "analysis" else Synthesis(found)
-    elif hasattr(found, "front_end") and options.layer == "cochleagram" and not framing:
+    elif hasattr(found, "front_end") and options.layer in FRONT_ENDS and not framing:
         found = found.front_end
     elif framing or options.layer:
         raise ValueError(f"{options.file} already sets --{next(iter(framing), 'layer')}; leave it out")

@@ -37,6 +37,7 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
     features.add_argument("--n_filters", type=int, help="without --bank (default 64)")
     features.add_argument("--f_min", type=float, help="lowest centre in Hz, without --bank (default 60)")
     features.add_argument("--f_max", type=float, help="highest centre in Hz, without --bank (default 0.95 of Nyquist)")
+    features.add_argument("--layer", choices=list(commands.FRONT_ENDS), help="default cochleagram")
     features.add_argument("--strict", action="store_true", help="stop at a file that can't be read")
     features.add_argument("--keep_channels", action="store_true", help="write (channels, C, frames), not their mean's")
 
@@ -58,15 +59,22 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
     identify.add_argument("--baseline", action="store_true", help="also fit a constant")
     identify.add_argument("--max_latency", type=int, default=0, help="also fit latencies of up to this many samples")
 
-    score = command(commands.score, "score processed audio by the hearing-aid indices", "a .csv with a row per pair")
+    score = command(commands.score, "score processed audio against clean audio", "a .csv with a row per pair")
     score.add_argument("estimate", metavar="ESTIMATE", help="a file of processed audio, or a folder")
     score.add_argument("target", metavar="TARGET", help="the clean file, or a folder with the same relative names")
-    score.add_argument("--level", type=float, required=True, help="the dB SPL of a signal whose RMS is 1")
+    score.add_argument("--level", type=float, help="the dB SPL of a signal whose RMS is 1; the indices need it")
     score.add_argument("--audiogram", metavar="FILE", help="a table of dB HL, or a listeners.json (default: normal)")
     score.add_argument("--listener", metavar="NAME", help="which of those in a listeners.json")
     score.add_argument("--no_equalize", action="store_true", help="the targets already have the gains of NAL-R")
     indices = ["haspi", "hasqi", "haaqi"]
-    score.add_argument("--metrics", nargs="+", type=str.lower, choices=indices, default=indices, help="default: all")
+    score.add_argument(
+        "--metrics",
+        nargs="+",
+        type=str.lower,
+        choices=[*indices, "auditory", "si_sdr"],
+        default=indices,
+        help="default: the three hearing-aid indices",
+    )
 
     plot = command(commands.plot, "draw a bank's responses or a recording's cochleagram", "a .png, .svg or .pdf file")
     plot.add_argument(
@@ -78,7 +86,7 @@ def build_parser(training: dict[str, str], version: str) -> argparse.ArgumentPar
     )
     export.add_argument("file", metavar="FILE", help="a bank, a saved layer or a classifier's checkpoint")
     export.add_argument(
-        "--layer", choices=["cochleagram", "analysis", "synthesis"], help="for a bank (default cochleagram)"
+        "--layer", choices=[*commands.FRONT_ENDS, "analysis", "synthesis"], help="for a bank (default cochleagram)"
     )
 
     export.add_argument("--chunk_length", type=int, help="write one step of a stream, for chunks of this many samples")

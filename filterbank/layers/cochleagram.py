@@ -1,33 +1,16 @@
-"""Audio to frames of energy."""
+"""Audio to frames of energy, by filtering it."""
 
-import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..bank import Gammatone
-from ..core import checks, limits, streams
-from ..core.private_torch import own_child
-from ..ops import energy, pcen
-from . import compression as compress
-from .base import as_rows, from_rows
-from .framed import FrameLayer, hop_and_window
-from .padding import Lengths, checked_counts, per_row, within
-from .streaming import StreamLayer, accepted
+from ..ops import energy
+from .compressed import CompressedFrames
 
 
-class State(NamedTuple):
-    """The states of a cochleagram's two stages. The second is ``None`` without PCEN."""
-
-    energy: Any
-    pcen: Any
-
-    def detach(self) -> "State":
-        return streams.detach(self)
-
-
-class Cochleagram(FrameLayer, StreamLayer):
+class Cochleagram(CompressedFrames):
     """``(..., T)`` audio to ``(..., C, ceil(T / hop))`` causal frames, trainable in every quantity of the bank.
 
     ``E[m] = sum_j w[j] |y[(m + 1) hop - win + j]|^2``, where ``y`` is the analytic output of a filter and ``w`` is a
@@ -60,107 +43,23 @@ class Cochleagram(FrameLayer, StreamLayer):
         center: bool = False,
         align: bool = False,
     ) -> None:
-        super().__init__(bank, engine, checks.flag("align", align))
-        self.center = checks.flag("center", center)
-        checks.choice("compression", compression, ("pcen", "log", "db", "power", None))
-        self.hop_length, self.win_length = hop_and_window(bank.sample_rate, hop_length, win_length)
-        limits.enforce(
-            "hop_length or win_length", max(self.hop_length, self.win_length), limits.TAPS, "both count samples"
-        )
-        if self.hop_length > max(0.84 * self.win_length, 1):
-            warnings.warn(
-                f"windows of {self.win_length} samples, {self.hop_length} apart, leave gaps in which a click is over "
-                "12 dB down; leave out one of hop_length and win_length, and it will suit the other",
-                stacklevel=2,
-            )
-        self.compression = compression
-        # The smoother forgets in the same time whatever the hop: 0.04 a frame at 10 ms.
-        smoothing = max(1 - 0.96 ** (self.hop_length / (0.01 * bank.sample_rate)), pcen.MIN_SMOOTHING)
-        self.pcen = None
-        if compression == "pcen":
-            self.pcen = compress.PCEN(bank.n_filters, smoothing=smoothing).to(bank.device, bank.dtype)
-            self.pcen.engine = engine
-
-    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """``(..., T)`` audio to ``(..., C, frames)`` compressed energies.
-
-        If the items are padded, give their ``lengths`` as integers, whose shape is ``(...)`` or a beginning of it. Each
-        item then gives the frames that it would alone, followed by silent ones.
-        """
-        checks.audio("audio", x)
-        rows, recipe, hop = as_rows(self._working(x), 1), self._recipe_and_advances(True), self.hop_length
-        if lengths is not None:
-            lengths = per_row(lengths, x)
-            rows = within(rows, lengths)
-        frames = energy.energy(rows, recipe, self.framing(rows.size(1), recipe.size), self.engine)
-        if lengths is not None:
-            frames = within(frames, (lengths + hop - 1 + int(self.center)) // hop)
-        out = self._compress(frames) if self.pcen is None else self.pcen(frames)
-        return from_rows(out.to(self._result_dtype(x)), x, 1)
-
-    def step(self, chunk: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        """Take the next ``(..., n)`` samples of a stream, and a state that is ``None`` at first.
-
-        Returns the ``(..., C, m)`` frames that end within those samples, and the next state.
-        """
-        checks.signal("chunk", chunk)
-        compressor = own_child(self, "pcen")
-        settings = self.hop_length, self.win_length, self.center, compressor and compressor.eps, *self.advances
-        working, (first, second) = self._stream(chunk, *settings, also=compressor)
-        heard, smoothed = accepted(state, State) or (None, None)
-        frames, after = first.step(working, heard)
-        if second is None:
-            out = self._compress(frames)
-        else:
-            out, smoothed = second.step(frames, smoothed, first.counted(heard, frames))
-        return out if working is chunk else out.to(self._result_dtype(chunk)), State(after, smoothed)
-
-    def n_frames(self, lengths: Lengths) -> Lengths:
-        """How many frames audio of this many samples gives: for an int, or for each of a tensor of them."""
-        return (checked_counts(lengths) + self.hop_length - 1 + self.center) // self.hop_length
-
-    def framing(self, length: int, size: int | None = None) -> energy.Framing:
-        """Where the frames of ``length`` samples lie, for filters of ``size`` taps or of the bank's present number."""
-        hop, win = self.hop_length, self.win_length
-        end, count = win - win // 2 if self.center else hop, (length + hop - 1 + int(self.center)) // hop
-        return self._framing(self.bank.length.size if size is None else size, hop, win, end, count)
-
-    def uncompressed(self) -> "Cochleagram":
-        """A layer on the same bank that gives this one's energies."""
-        changed: dict[str, Any] = {"compression": None}
-        layer = Cochleagram(self.bank, **self.arguments() | changed)
-        layer.advances[:] = self.advances
-        layer.mirror()
-        return layer
+        super().__init__(bank, hop_length, win_length, compression, engine, center, align)
 
     def arguments(self) -> dict[str, Any]:
-        sizes = {"hop_length": self.hop_length, "win_length": self.win_length, "compression": self.compression}
-        return sizes | {"engine": self.engine, "center": self.center, "align": bool(self.advances)}
-
-    def fix_stream(self) -> None:
-        from ..ops.energy.fixed import FixedStream
-
-        super().fix_stream()
-        self.fixed_stream = FixedStream(self.fixed_stream[0]), self.fixed_stream[1]
-
-    def _new_stream(self, dtype: torch.dtype, reused: bool) -> tuple[energy.Stream, pcen.Stream | None]:
-        recipe = self._recipe_and_advances(False)
-        first, after = energy.Stream(recipe, self.framing(0, recipe.size), self.engine, dtype, reused), self.pcen
-        return first, None if after is None else pcen.Stream(after.values(dtype), after.eps, after.engine, reused)
-
-    def upgrade(self, state_dict: dict[str, Any], prefix: str, version: int | None) -> None:
-        """PCEN's entries are of the same release as the bank's, which say more."""
-        if self.pcen is not None and self.bank.is_absolute(state_dict, prefix + "bank."):
-            state_dict.pop(prefix + "pcen.stored_start", None)
-            self.pcen.upgrade(state_dict, prefix + "pcen.", 1)
+        return super().arguments() | {"engine": self.engine, "align": bool(self.advances)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"center": False, "advances": []} | state)  # Version 1 had neither.
 
-    def _compress(self, frames: Tensor) -> Tensor:
-        kind = self.compression
-        if kind is None:
-            return frames
-        if kind == "power":
-            return compress.power(frames)
-        return compress.log(frames) if kind == "log" else compress.decibels(frames)
+    def _energies(self, rows: Tensor) -> Tensor:
+        recipe = self._recipe_and_advances(True)
+        return energy.energy(rows, recipe, self.framing(rows.size(1), recipe.size), self.engine)
+
+    def _stream_of_energies(self, dtype: torch.dtype, reused: bool) -> Any:
+        recipe = self._recipe_and_advances(False)
+        return energy.Stream(recipe, self.framing(0, recipe.size), self.engine, dtype, reused)
+
+    def _fixed(self, stream: Any) -> Any:
+        from ..ops.energy.fixed import FixedStream
+
+        return FixedStream(stream)

@@ -7,7 +7,7 @@ import torch
 
 from ..bank import Gammatone
 from ..core import checks, limits
-from ..core.filters import Recipe
+from ..core.filters import Filters, Recipe
 from ..ops import energy
 from .base import BankLayer
 
@@ -59,11 +59,16 @@ def hop_and_window(sample_rate: int, hop_length: int | None, win_length: int | N
 
 
 @torch.no_grad()
-def _advances(bank: Gammatone) -> list[int]:
-    """To the centroid of each filter's energy, in whole milliseconds: filters of one advance can be run together."""
+def host_filters(bank: Gammatone) -> Filters:
+    """The bank's filters, for a constructor to read. On the meta device, they are those that it will start with."""
     if bank.device.type == "meta":
         bank = copy.deepcopy(bank).to_empty(device="cpu")
         bank.reset_parameters()
-    filters, step = bank.recipe().filters, max(round(bank.sample_rate / 1000), 1)
+    return bank.recipe().filters
+
+
+def _advances(bank: Gammatone) -> list[int]:
+    """To the centroid of each filter's energy, in whole milliseconds: filters of one advance can be run together."""
+    filters, step = host_filters(bank), max(round(bank.sample_rate / 1000), 1)
     centroid = ((filters.order - 0.5) / filters.decay - 1).clamp(0, bank.kernel_size)  # Tap 0 is one sample in.
     return [step * round(samples / step) for samples in centroid.tolist()]

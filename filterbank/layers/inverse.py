@@ -19,7 +19,7 @@ from .file import Saveable
 
 _IN_CACHE = 2**20  # Samples to transform at once on a CPU, where large temporaries cost more than the FFT.
 _FACTORS = [1, 3, 5, 9]
-_MOST_FLOOR = 0.01  # of the peak. Wherever the coverage is above this, the result is always that of least squares.
+_MOST_FLOOR = 0.01  # of the peak. Wherever the coverage is well above this, the result is always that of least squares.
 _THIN = 1e8  # At this ratio of the frame bounds, float32 leaves about 60 dB at the worst frequency.
 
 
@@ -112,9 +112,9 @@ class InverseAnalysis(Saveable):
         floor = (coverage.detach().max() * torch.finfo(working).eps ** 2).clamp(min=torch.finfo(working).tiny ** 0.5)
         coverage = torch.maximum(coverage, floor)
         stray = _stray((top.real.square() + top.imag.square()) / coverage, size, energy)
-        return torch.fft.irfft(top / torch.maximum(coverage, stray[..., None] * coverage.max()), size)[..., :length].to(
-            dtype
-        )
+        return torch.fft.irfft(top / _smooth_maximum(coverage, stray[..., None] * coverage.max()), size)[
+            ..., :length
+        ].to(dtype)
 
     def _strided(self, bands: Tensor, recipe: Recipe, length: int | None) -> Tensor:
         if length is None:
@@ -183,6 +183,12 @@ class InverseAnalysis(Saveable):
                 "peak; add filters there, or widen them",
                 stacklevel=3,
             )
+
+
+def _smooth_maximum(a: Tensor, b: Tensor) -> Tensor:
+    """Without a corner, which would ring for so long that the result depended on the transform's size."""
+    most = torch.maximum(a, b).detach()
+    return most * ((a / most) ** 4 + (b / most) ** 4) ** 0.25
 
 
 def _energy(bands: Tensor) -> Tensor:

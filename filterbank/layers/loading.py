@@ -12,6 +12,7 @@ from .cochleagram import Cochleagram
 from .compression import PCEN
 from .ear import Ear
 from .equalizer import Equalizer
+from .gammatonegram import Gammatonegram
 from .haircell import HairCell
 from .hearing_loss import HearingLoss
 from .inverse import InverseAnalysis
@@ -21,9 +22,10 @@ from .peers import LibrosaMel, WhisperFeatures
 from .spectrogram import GammatoneSpectrogram
 from .synthesis import Synthesis
 
-_ON_A_BANK = (Analysis, Synthesis, Cochleagram, InverseAnalysis, Equalizer, HearingLoss)
+_ON_A_BANK = (Analysis, Synthesis, Cochleagram, Gammatonegram, InverseAnalysis, Equalizer, HearingLoss)
 _STAND_INS = (GammatoneSpectrogram, WhisperFeatures, KaldiFbank, LibrosaMel)
 LAYERS: dict[str, Any] = {kind.__name__: kind for kind in (*_ON_A_BANK, *_STAND_INS, PCEN, HairCell, Cepstrum, Ear)}
+FRONT_ENDS: dict[str, Any] = {"cochleagram": Cochleagram, "gammatonegram": Gammatonegram}  # as flags name them
 
 
 def load(path: PathLike) -> Any:

@@ -1,5 +1,8 @@
 """The hearing-aid indices of Kates and Arehart, with gradients. They are research measures, not clinical ones."""
 
+import importlib
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -9,6 +12,13 @@ from . import indices
 from .pairs import each_pair
 
 __all__ = ["haaqi", "haspi", "hasqi", "nal_r"]
+_CLASSES = ("HASPI", "HASQI", "HAAQI", "AuditoryDistance")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _CLASSES:  # They load torchmetrics, which is slow, so they wait until used.
+        return getattr(importlib.import_module(".accumulated", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def haspi(

@@ -11,16 +11,19 @@ from torch import Tensor
 from ..backends import modes
 from ..core.events import Events
 from ..core.filters import Recipe, pack, unpack
-from . import convolve, equalize, scatter, strided, taps
+from . import convolve, equalize, scatter, stft, strided, taps
 from .convolve import Span
 
 
 class _Use(NamedTuple):
-    """What is done with the taps. ``kind`` is "down" to bands, "up" from them, "events", or an equalizer's "bands"."""
+    """What is done with the taps.
+
+    ``kind`` is "down" to bands, "up" from them, "events", an equalizer's "bands", or the "weights" of an STFT's bins.
+    """
 
     kind: str
     engine: str
-    length: int  # of the output; or the equalizer's delay
+    length: int  # of the output; or the equalizer's delay, or the size of the STFT
     stride: int = 1
     summed: bool = False
     analytic: bool = False
@@ -48,6 +51,13 @@ def bands(recipe: Recipe, delay: int) -> Tensor:
     return _apply(recipe.filters.order.new_empty(0), [], recipe, _Use("bands", "auto", delay, 1, False, False))
 
 
+def weights(recipe: Recipe, n_fft: int, dtype: torch.dtype) -> Tensor:
+    """As :func:`.stft.weights`."""
+    return _apply(
+        recipe.filters.order.new_empty(0, dtype=dtype), [], recipe, _Use("weights", "auto", n_fft, 1, False, True)
+    )
+
+
 def _apply(x: Tensor, places: list[Tensor], recipe: Recipe, use: _Use) -> Tensor:
     packed = pack(taps.normalised(recipe, use.engine).filters)
     return filtered(x, packed, recipe.found, places, *use)
@@ -60,6 +70,8 @@ def _taps(x: Tensor, packed: Tensor, size: Tensor, use: _Use) -> Tensor:
 def _run(x: Tensor, filters: Tensor, places: list[Tensor], use: _Use) -> Tensor:
     if use.kind == "bands":
         return equalize.bands(filters, use.length)
+    if use.kind == "weights":
+        return stft.weights(torch.stack([filters.real, filters.imag]), use.length)
     if use.kind == "events":
         return scatter.render(Events(places[0], places[1], x), filters, use.length, use.engine)
     if use.stride == 1:
@@ -72,7 +84,7 @@ def _run(x: Tensor, filters: Tensor, places: list[Tensor], use: _Use) -> Tensor:
 
 def _gradients(grad: Tensor, x: Tensor, filters: Tensor, places: list[Tensor], use: _Use, wanted: list[bool]) -> Any:
     """Those of the input and of the taps."""
-    if not grad.numel() or not (x.numel() or use.kind == "bands"):
+    if not grad.numel() or not (x.numel() or use.kind in ("bands", "weights")):
         return torch.zeros_like(x), torch.zeros_like(filters)
     if use.kind in ("down", "up") and use.stride > 1:
         return strided.gradients(grad, x, filters, use.stride, use.kind == "up", wanted)
@@ -109,6 +121,8 @@ def _(x: Tensor, packed: Tensor, size: Tensor, places: list[Tensor], *fields: An
     use, count = _Use(*fields), packed.size(1)
     if use.kind == "bands":
         return x.new_empty(count, 2 * use.length + 1)
+    if use.kind == "weights":
+        return x.new_empty(count, use.length // 2 + 1)
     if use.kind == "events":
         return x.new_empty(x.size(0), use.length)
     if use.kind == "up":

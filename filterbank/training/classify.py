@@ -17,7 +17,8 @@ from ..core import checks
 from ..core.private_torch import SeesStateDicts
 from ..layers import file
 from ..layers.base import as_rows, from_rows
-from ..layers.cochleagram import Cochleagram
+from ..layers.compressed import CompressedFrames
+from ..layers.loading import FRONT_ENDS
 from ..layers.padding import per_row
 from .data import Batch, Item
 from .metrics import Metric
@@ -33,10 +34,11 @@ class Classify(BankTask, SeesStateDicts):
         classes: The labels' names. On the command line the default is all that the data have.
         channels: The width of the network.
         compression: "pcen", "log", "db" or "power".
+        layer: The front end: "cochleagram", or the quicker "gammatonegram".
     """
 
     shown: ClassVar = {"accuracy": Metric("accuracy", "%")}
-    fixed_by_weights = (*BankTask.fixed_by_weights, "classes", "channels", "compression")
+    fixed_by_weights = (*BankTask.fixed_by_weights, "classes", "channels", "compression", "layer")
     default_lr, placing_items = 0.003, 2000
     classes: list[str]
     spectrum: nn.Linear | None  # None in a classifier of version 1, which saw only the changes
@@ -47,6 +49,7 @@ class Classify(BankTask, SeesStateDicts):
         classes: list[str] | None = None,
         channels: int = 64,
         compression: str = "pcen",
+        layer: str = "cochleagram",
         **kwargs: Any,
     ) -> None:
         super().__init__(sample_rate, **kwargs)
@@ -55,7 +58,9 @@ class Classify(BankTask, SeesStateDicts):
                 f"classes must name two or more different labels, got {classes!r}; use --data LabelledFolder"
             )
         self.classes, width = [str(name) for name in classes], checks.whole("channels", channels)
-        self.front_end = Cochleagram(self.bank, compression=compression, engine=self.engine)
+        checks.choice("layer", layer, list(FRONT_ENDS))
+        own = {"engine": self.engine} if layer == "cochleagram" else {"center": False}
+        self.front_end = FRONT_ENDS[layer](self.bank, compression=compression, **own)
         sizes = (self.bank.n_filters, width, width)
         self.convolutions = nn.ModuleList(
             nn.Conv1d(size, width, 5, padding=2 * 2**depth, dilation=2**depth) for depth, size in enumerate(sizes)
@@ -119,7 +124,7 @@ class Classify(BankTask, SeesStateDicts):
     def keep(self) -> dict[str, Any]:
         pairs = [(row[4:6] / row[3]).round().astype(int).tolist() for row in self.file_sums.values() if len(row) == 6]
         kept: dict[str, Any] = {"label_and_guess": pairs}
-        if isinstance(self.front_end, Cochleagram):
+        if isinstance(self.front_end, CompressedFrames):
             with contextlib.suppress(TypeError):  # A subclass that no file can hold is still in the checkpoint.
                 kept["front_end.json"] = file.document(self.front_end)
         return kept

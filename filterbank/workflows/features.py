@@ -23,16 +23,17 @@ from ..bank.trained import Trained
 from ..core import limits
 from ..core.files import atomic
 from ..io.audio import audio_rate, find_audio, stream_audio
-from ..layers.cochleagram import Cochleagram
+from ..layers.compressed import CompressedFrames
 from ..layers.framed import hop_and_window
+from ..layers.loading import FRONT_ENDS
 from ..layers.mel import MelLayer
 from .ledger import Entry, Ledger, shape_of
 
-Framer = Cochleagram | MelLayer
+Framer = CompressedFrames | MelLayer
 
 
 class FrontEnd(NamedTuple):
-    """A saved layer, or a cochleagram as flags describe it.
+    """A saved layer, or one as flags describe it.
 
     Without a bank, each file gets default filters, changed by ``layout``.
     """
@@ -45,6 +46,7 @@ class FrontEnd(NamedTuple):
     compression: str = "pcen"
     saved: Framer | None = None
     keep_channels: bool = False
+    kind: str = "cochleagram"
     as_before: bool = False  # whether to go on with a folder that was begun before version 0.2, by the defaults of then
 
     def layer(self, file_rate: int) -> Framer:
@@ -56,7 +58,7 @@ class FrontEnd(NamedTuple):
             usual_hop, usual_win = hop_and_window(bank.sample_rate, None, None)
             hop, win, bank.even_frames[0] = hop or usual_hop, win or usual_win, False
         compression = None if self.compression == "none" else self.compression
-        return Cochleagram(bank, hop_length=hop, win_length=win, compression=compression)
+        return FRONT_ENDS[self.kind](bank, hop_length=hop, win_length=win, compression=compression)
 
     def fingerprint(self) -> str:
         """What a folder of features keeps, to know its settings again. Its form is part of that stored format."""
@@ -65,7 +67,7 @@ class FrontEnd(NamedTuple):
         if self.saved:  # By its weights, which are the same on every machine where their logarithms may not be.
             eps = getattr(getattr(self.saved, "pcen", None), "eps", None)
             settings.append([self.saved.arguments(), _weights(self.saved), eps])
-        settings += ["channels"] * self.keep_channels
+        settings += ["channels"] * self.keep_channels + [self.kind] * (self.kind != "cochleagram")
         bank = self.saved.bank if self.saved else self.bank
         settings += [] if self.as_before else [["even_frames", not bank or bank.even_frames[0]]]
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
@@ -109,7 +111,7 @@ def destinations(sources: Sequence[str], out: Path) -> dict[str, Path]:
 
 
 def _frames(layer: Framer, blocks: Iterator[Tensor]) -> Iterator[Tensor]:
-    if not isinstance(layer, Cochleagram):  # It pads by reflection, so it needs both ends.
+    if not isinstance(layer, CompressedFrames):  # It pads by reflection, so it needs both ends.
         yield layer(torch.cat(list(blocks), -1))
         return
     state, samples, done = None, 0, 0

@@ -1,6 +1,7 @@
-"""The hearing-aid indices of two files, or of two folders whose files are matched by name."""
+"""The scores of two files, or of two folders whose files are matched by name."""
 
 import collections
+import functools
 import os
 import statistics
 import warnings
@@ -12,18 +13,22 @@ import torch
 from torch.nn import functional
 from tqdm import tqdm
 
-from .. import metrics
+from .. import losses, metrics
+from ..algorithms import alignment
 from ..core import audiograms
 from ..core.files import refuse_overwrite, relative
-from ..io.audio import audio_rate, find_audio, load_audio
+from ..io.audio import audio_rate, find_audio, load_audio, resample_audio
 from ..io.audiograms import Ears
 from ..io.tables import write_table
+from ..layers.auditory_loss import AuditoryLoss
 from ..metrics.pairs import Inaudible
+from ..ops.convolve.fft import stretch
 from .journal import Journal
 
 Row = dict[str, Any]
 _SIDES = ("left", "right")
 _COLUMNS = (*_SIDES, "mean")
+_PLAIN = {"auditory": "Auditory distance", "si_sdr": "SI-SDR, dB"}  # the scores that need no listener
 
 
 class Settings(NamedTuple):
@@ -31,7 +36,7 @@ class Settings(NamedTuple):
 
     names: list[str]
     ears: Ears
-    level: float
+    level: float | None
     equalize: bool = True
 
 
@@ -74,11 +79,13 @@ def _scores(estimate: str | None, target: str | None, settings: Settings) -> Row
             "which lowers its scores, save it as floats",
             stacklevel=2,
         )
+    ears, row = settings.ears, Row()
+    if plain := [name for name in settings.names if name in _PLAIN]:
+        row |= _without_a_listener(heard, clean, rate, plain) if clean.any() else {"problem": f"{target} is silent"}
     length = max(clean.size(1), heard.size(1))  # What the estimate lacks is lost, and a late one is aligned whole.
     heard, clean = (functional.pad(x, (0, length - x.size(1))) if x.size(1) < length else x for x in (heard, clean))
-    ears, row = settings.ears, Row()
     sides = [side for side in _SIDES if side in ears] or (_SIDES if max(len(clean), len(heard)) > 1 else [""])
-    for name in settings.names:
+    for name in [name for name in settings.names if name not in _PLAIN]:
         found, options = {}, {} if name == "haspi" else {"equalize": settings.equalize}
         for side in sides:
             pair = (audio[int(side == "right") % len(audio)] for audio in (heard, clean))
@@ -93,9 +100,32 @@ def _scores(estimate: str | None, target: str | None, settings: Settings) -> Row
     return row
 
 
+def _without_a_listener(heard: torch.Tensor, clean: torch.Tensor, rate: int, names: list[str]) -> Row:
+    """After one alignment for all channels. Each score is the mean over the channels in which the target sounds."""
+    loudest = int(clean.square().sum(1).argmax())
+    heard = stretch(heard, alignment.lag(heard[loudest % len(heard)], clean[loudest], rate), clean.size(1))
+    heard, clean = torch.broadcast_tensors(heard, clean)
+    pair, row = [audio[clean.any(1)] for audio in (heard, clean)], Row()
+    for name in names:
+        if name == "si_sdr":
+            row[name] = float(losses.si_sdr(*pair).mean())
+        else:
+            usable = min(max(rate, 8000), 96000)
+            row[name] = float(_distance(usable)(*(resample_audio(audio, rate, usable) for audio in pair)))
+    return row
+
+
+_distance = functools.cache(AuditoryLoss)
+
+
 def score(estimates: str, targets: str, settings: Settings, out: Path | None, overwrite: bool) -> str:
     """Score each pair, write a row for it to ``out``, and return the means. Run again, it goes on where it stopped."""
-    audiograms.checked_level(settings.level)
+    if settings.level is not None:
+        audiograms.checked_level(settings.level)
+    elif not set(settings.names) <= set(_PLAIN):
+        raise ValueError(
+            "the hearing-aid indices need --level, the dB SPL of a signal whose RMS is 1; auditory and si_sdr do not"
+        )
     names, rows, found = settings.names, list[Row](), pairs(estimates, targets)
     if out and out.suffix.lower() != ".csv":
         raise ValueError(f"--out must be a .csv file, got {out}")
@@ -154,7 +184,9 @@ def _summary(rows: list[Row], names: Sequence[str]) -> str:
         of = f", the mean of {count} pairs" * (count > 1) + f" ({'the better ear; ' * (',' in sides)}{sides})" * bool(
             sides
         )
-        lines.append(f"{name.upper()}: {mean(name)}{of}" if count else f"{name.upper()}: no pair could be scored")
+        lines.append(
+            f"{_PLAIN.get(name, name.upper())}: " + (f"{mean(name)}{of}" if count else "no pair could be scored")
+        )
     if skipped := sum("problem" in row for row in rows):
         lines.append(f"{skipped} of the {len(rows)} could not be scored in full; each is named above.")
     return "\n".join(lines)

@@ -12,12 +12,17 @@ from . import op, reference
 
 def taps(recipe: Recipe, dtype: torch.dtype, analytic: bool, engine: str) -> Tensor:
     """``(C, K)`` taps of the real type ``dtype``; if ``analytic``, of the complex type that goes with it."""
+    found = parts(recipe, dtype, analytic, engine)
+    return torch.complex(found[0], found[1]) if analytic else found.squeeze(0)
+
+
+def parts(recipe: Recipe, dtype: torch.dtype, analytic: bool, engine: str) -> Tensor:
+    """The same as ``(1, C, K)``; or, if ``analytic``, as ``(2, C, K)`` real and imaginary parts."""
     if not torch.jit.is_scripting():
         backend = _choose(recipe, engine)
         if backend != "reference":
-            packed = pack(normalised(recipe, engine).filters)
-            return _joined(op.taps(packed, recipe.size, analytic, dtype, backend), analytic)
-    return _joined(reference.parts(recipe, analytic).to(dtype), analytic)
+            return op.taps(pack(normalised(recipe, engine).filters), recipe.size, analytic, dtype, backend)
+    return reference.parts(recipe, analytic).to(dtype)
 
 
 def normalised(recipe: Recipe, engine: str) -> Recipe:
@@ -57,15 +62,11 @@ def _log_norm(recipe: Recipe, norm: str, engine: str) -> Tensor:
 def gradients(grad: Tensor, packed: Tensor, engine: str) -> Tensor:
     """That of packed filters whose norm is folded in, from that of their real or analytic taps."""
     backend = _choose(Recipe(unpack(packed), grad.size(1), "none", []), engine)
-    parts = torch.stack([grad.real, grad.imag]) if grad.is_complex() else grad[None]
-    return op.taps_backward(parts, packed, "plain" if backend == "reference" else backend)
+    rows = torch.stack([grad.real, grad.imag]) if grad.is_complex() else grad[None]
+    return op.taps_backward(rows, packed, "plain" if backend == "reference" else backend)
 
 
 def _choose(recipe: Recipe, engine: str) -> str:
     if modes.portable() or modes.transformed():
         return "reference"
     return op.DISPATCH.supporting(engine, recipe.filters.order, recipe)
-
-
-def _joined(parts: Tensor, analytic: bool) -> Tensor:
-    return torch.complex(parts[0], parts[1]) if analytic else parts.squeeze(0)
