@@ -24,7 +24,7 @@ LOSS = fb.AuditoryLoss(16000)
 
 def definition(estimate, target, rate):
     low, high = scales.hz_to_erb_rate(torch.tensor([50, min(16000, 0.47 * rate)], dtype=torch.float64)).tolist()
-    centres = scales.erb_rate_to_hz(torch.from_numpy(np.arange(low, high, 0.6)))
+    centres = scales.erb_rate_to_hz(torch.from_numpy(np.linspace(low, high, round((high - low) / 0.6) + 1)))
     bank = fb.Gammatone(rate, center_freq=centres, norm="analytic", trainable=False).double()
     layer = fb.Gammatonegram(bank, hop_length=round(rate / 100), win_length=round(rate / 20), compression=None)
     khz = centres[:, None] / 1000

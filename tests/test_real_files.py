@@ -139,6 +139,12 @@ def test_render_at_another_rate_gives_the_same_sound(coded, tmp_path, name):
     assert error(load_audio(tmp_path / "b.wav")[0], resample_audio(*load_audio(tmp_path / "a.wav"), 16000)) < 1e-5
 
 
+@pytest.mark.parametrize("notes", ['"8,000","16,000"', "8.000,16.000", "8000.000,16000.000", "8e3,1.6e4"])
+def test_a_table_s_notes_may_have_any_form_of_number(tmp_path, notes):
+    (tmp_path / "a.csv").write_text(f"time,channel,sample_rate,length\n0.01,3,{notes}\n")
+    assert read_events(tmp_path / "a.csv")[4:] == (8000, 16000, None, False)
+
+
 def test_a_table_that_has_lost_its_only_row_of_notes_is_refused(tmp_path, capsys):
     (tmp_path / "a.csv").write_text("time,channel,amplitude,sample_rate,length\n0.01,3,1,,\n")
     words = "render", tmp_path / "a.csv", "--out", tmp_path / "a.wav"

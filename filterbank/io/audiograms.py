@@ -26,7 +26,7 @@ _FILLERS = {"ear", "ears", "hearing", "conduction", "masked", "unmasked", "in"}
 _BONE = {"bone", "bc"}
 _OTHER_UNITS = {"spl", "dbspl", "fs", "dbfs", "sl", "dbsl", "dba", "nhl", "dbnhl"}
 _LEAST = -15  # dB HL. Few audiometers go under -10, so less is a loss that was written as a negative number.
-_FREQUENCY = re.compile(r"'?(\d[\d.,\s]*?)\s*(k?)(hz)?", re.IGNORECASE)
+_FREQUENCY = re.compile(r"'?(\d[\d.,\s]*?(?:e[+-]?\d\d?)?)\s*(k?)(hz)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9]\d?[.,\s]\d{3}([.,]0+)?")
 _DECIBELS = re.compile(r"\s*db(\s*hl)?$", re.IGNORECASE)
 _UNTESTED = ("", "-", "\u2013", "na", "n/a", "nt", "dnt")
@@ -108,7 +108,7 @@ def _table(path: PathLike, text: str) -> Table:
         for index, (line, header) in enumerate(rows[:HEADER_ROWS]):
             across = _is_scale(header)
             if across or (any(map(_is_frequency, header)) and len(list(filter(None, header))) > 1):
-                body = [row for row in rows[index + 1 :] if row[1] != header and not row[1][0].startswith("#")]
+                body = [row for row in rows[index + 1 :] if row[1] != header and not _is_comment(row[1])]
                 title = _words(" ".join(cell for _, cells in rows[:index] for cell in cells))
                 _check_widths(path, header, body, spaced)
                 if across:
@@ -120,6 +120,11 @@ def _table(path: PathLike, text: str) -> Table:
     raise ValueError(
         f"{path} has no header row with the column frequency, or with frequencies; it starts {start!r:.60}"
     )
+
+
+def _is_comment(cells: Sequence[str]) -> bool:
+    """A row of values whose first is a spreadsheet's ``#DIV/0!`` is none."""
+    return cells[0].startswith("#") and all(_hertz(cell.lstrip("-")) is None for cell in cells[1:])
 
 
 def _check_widths(path: PathLike, header: Sequence[str], body: list[Row], spaced: bool) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -33,7 +34,7 @@ class EventFile(NamedTuple):
     sample_rate: int | None = None
     length: int | None = None
     bank: str | None = None
-    lost_notes: bool = False  # whether a table has a column for the rate, and not one rate in it
+    lost_notes: bool = False  # whether a table has a column for the rate or the bank, and not one value in it
 
     def at(self, sample_rate: int) -> Events:
         """The events at the nearest samples, sorted by time, then channel."""
@@ -135,16 +136,17 @@ def _read_table(path: PathLike) -> EventFile:
 def _notes(table: Table) -> dict[str, Any]:
     """A column with several values is somebody's own, such as the events' lengths, and is no note."""
     notes: dict[str, Any] = {}
-    for name in _NOTES:
-        cells = sorted(set(table.columns.get(name, ())) - {""})[:10]
-        if name == "bank":
-            notes |= {name: cells[0].removeprefix("'")} if len(cells) == 1 else {}
-            continue
+    found = {name: sorted(set(table.columns.get(name, ())) - {""})[:10] for name in _NOTES}
+    # No rate is a few Hz, so in 8,000 or 44.100 the mark separates thousands. In 192.000 it may be either.
+    grouped = re.fullmatch(r"(\d{1,3})([.,])\d{3}", next(iter(found["sample_rate"]), ""))
+    for name in () if grouped and len(grouped[1]) == 3 and grouped[2] == "." else _NOTES[:2]:
+        cells = [cell.replace(grouped[2], "") if grouped else cell for cell in found[name]]
         with contextlib.suppress(ValueError):  # pandas saves 8000 as 8000.0 in a column that has gaps.
             (value,) = set(Table(table.path, table.separator, [0] * len(cells), {name: cells}, {}).numbers(name)[0])
             notes |= {name: int(value)} if value.is_integer() and (name == "sample_rate") <= value < 1e17 else {}
-    several_banks = "bank" not in notes and any(table.columns.get("bank", ()))
-    lost = "sample_rate" in table.columns and bool(table.lines) and ("sample_rate" not in notes or several_banks)
+    notes |= {"bank": found["bank"][0].removeprefix("'")} if len(found["bank"]) == 1 else {}
+    wanted = {"sample_rate", "bank"} & table.columns.keys()
+    lost = "sample_rate" in wanted and bool(table.lines) and not wanted <= notes.keys()
     return (notes if "sample_rate" in notes else {}) | {"lost_notes": lost}
 
 

@@ -49,7 +49,7 @@ class AuditoryLoss(nn.Module):
         with torch.device("cpu"), torch.inference_mode(False), torch.no_grad():
             ends = torch.tensor([50, min(16000, 0.47 * self.sample_rate)], dtype=torch.float64)
             low, high = scales.hz_to_erb_rate(ends).tolist()
-            centres = scales.erb_rate_to_hz(torch.arange(low, high, 0.6, dtype=ends.dtype))
+            centres = scales.erb_rate_to_hz(torch.linspace(low, high, round((high - low) / 0.6) + 1, dtype=ends.dtype))
             bank = Gammatone(self.sample_rate, center_freq=centres, norm="analytic", trainable=False)
             self.hop_length, self.win_length = round(0.01 * self.sample_rate), round(0.05 * self.sample_rate)
             layer = Gammatonegram(bank, hop_length=self.hop_length, win_length=self.win_length, compression=None)
