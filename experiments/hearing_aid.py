@@ -27,7 +27,9 @@ class Compressor(nn.Module):
         bands = filterbank.Gammatone(RATE, 12, f_min=150, trainable=False)
         self.levels = filterbank.Cochleagram(bands, hop_length=HOP, win_length=8 * HOP, compression="db")
         self.equalizer = filterbank.Equalizer(bands, hop_length=HOP, delay=DELAY)
-        gains = audiograms.interpolated(metrics.nal_r(audiogram), list(audiograms.FREQUENCIES), bands.center_freq)
+        gains = audiograms.interpolated(
+            metrics.nal_r(audiogram), torch.tensor(audiograms.FREQUENCIES), bands.center_freq
+        )
         self.start = gains[:, None]
         self.gain, self.slope = nn.Parameter(torch.zeros(12, 1)), nn.Parameter(torch.zeros(12, 1))
 

@@ -4,6 +4,7 @@ import os
 import sys
 import types
 
+import numpy as np
 import pytest
 import torch
 from helpers import ROOT, error, needs_triton, packed, python, results, uneven_bank
@@ -67,10 +68,25 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
         )
         coefficients, filters, window = frames.prepare(alone, table, framing, Slopes())
         shape = items, 1, length, 1, 1, 1, count
-        out[last] = 0
+        out[last], no_lags = 0, (torch.zeros(3, 1, dtype=torch.int32), 0, 0, False)
         if fits:
             one_program(
-                last, cascade.energy, items, out, out, x, table, coefficients, window, *shape, count, 8, 16, 0, 0
+                last,
+                cascade.energy,
+                items,
+                out,
+                out,
+                x,
+                table,
+                coefficients,
+                window,
+                *shape,
+                count,
+                8,
+                16,
+                0,
+                0,
+                *no_lags,
             )
             back, scratch = sparse("back", items, length), sparse("scratch", items, 2**15 // 2**4)
             one_program(
@@ -90,6 +106,7 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
                 items,
                 8,
                 16,
+                *no_lags,
             )
             assert (
                 error(back[last], blockwise.input_gradient(out[last:, None], alone, table, framing, Slopes())[0]) < 1e-3
@@ -113,6 +130,7 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
                     0,
                     0,
                     False,
+                    no_lags[0],
                 )
         assert error(out[last], blockwise.energy(alone, table, framing, Slopes())[0][0, 0]) < 1e-3
 
@@ -169,6 +187,7 @@ def test_the_device_check_accepts_right_kernels_whatever_the_caller_s_mode(unche
     with torch.inference_mode(), torch.autocast("cpu"):
         backends = [op.op.DISPATCH.load("triton").__name__ for op in (taps, convolve, energy, pcen)]
         assert all(choice._trusted(torch.device("cpu"), backend) for backend in backends)
+        assert choice._trusted(torch.device("cpu"), backends[2], 2, True, True, True, True)
     x, h = torch.empty(8, 1, 9), torch.empty(64, 1024)
     assert [convolve.op.DISPATCH.choose("auto", x, h, Span(0, n, False)) for n in (16000, 64000)] == ["triton", "cpu"]
 
@@ -238,3 +257,77 @@ def test_the_gpu_check_has_a_cpu_mode(capsys):
     gpu_check.benchmark("cpu")
     rows = {line.split("|")[1].strip() for line in capsys.readouterr().out.splitlines() if line.startswith("| ")}
     assert rows >= {"conv1d", "fftconvolve", "MelSpectrogram", "masked", "grouped", "fft", "auto"}
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The names of the frames' kernels as they are launched. Each tensor that they get lies between zones of NaN."""
+    if not (choice.HAS_TRITON and choice.INTERPRETED):
+        pytest.skip("needs Triton's interpreter")
+    from filterbank.ops.energy import triton as frames
+
+    names, real = [], frames.launch
+
+    def fenced(kernel, programs, **arguments):
+        names.append(kernel.__name__)
+        floats = {id(x): x for x in arguments.values() if torch.is_tensor(x) and x.is_floating_point()}
+        zones = {key: torch.nn.functional.pad(x.flatten(), (4096, 4096), value=torch.nan) for key, x in floats.items()}
+        inside = {key: zone[4096:-4096].view(floats[key].shape) for key, zone in zones.items()}
+        real(kernel, programs, **{name: inside.get(id(x), x) for name, x in arguments.items()})
+        for key, zone in zones.items():
+            assert zone[:4096].isnan().all()
+            assert zone[-4096:].isnan().all()
+            floats[key].detach().copy_(inside[key])
+
+    monkeypatch.setattr(frames, "launch", fenced)
+    return names
+
+
+def check_framing(seed):
+    """One filter has a cascade, and the other is cut so short that it goes by direct convolution."""
+    from filterbank.backends.triton import sample_filters
+    from filterbank.ops.energy import triton as frames
+
+    random = np.random.default_rng(seed)
+    hop, length = int(random.integers(12, 50)), int(random.integers(30, 90))
+    win, lags = int(random.integers(8, 2 * hop)), random.integers(0, 2 * hop, 3).tolist() if seed % 3 else []
+    end = int(random.integers(-40, 60)) if seed % 2 else hop
+    framing, slopes = Framing(64, hop, win, end, (length + 2 * hop - end) // hop + 2, lags), Slopes(audio=True)
+    table = torch.cat([sample_filters(4.0, 0.05), sample_filters(2.5, 0.6)[:, :1]], 1)
+    x, grad = (torch.from_numpy(random.normal(size=shape)).float() for shape in ((1, length), (1, 3, framing.count)))
+    found = frames.energy(x, table, framing, slopes)[0], frames.input_gradient(grad, x, table, framing, slopes)
+    exact = x.double(), table, framing, slopes
+    assert error(found[0], blockwise.energy(*exact)[0]) < 5e-3, framing
+    assert error(found[1], blockwise.input_gradient(grad.double(), *exact)) < 5e-3, framing
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 3])
+def test_any_framing_is_one_pass_that_stays_inside_its_tensors(launches, seed):
+    check_framing(seed)
+    assert launches == ["hann", "design", "energy", "direct", "hann", "design", "input_gradient", "direct"]
+
+
+@needs_triton
+def test_a_deterministic_gradient_takes_no_atomic_sums():
+    from filterbank.ops.energy import triton as frames
+
+    call = torch.zeros(1, 9, requires_grad=True), uneven_bank().recipe(), Framing(9, 80, 200, 80, 1, [])
+    assert frames.supports(*call)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert not frames.supports(*call)
+        assert frames.supports(call[0].detach(), *call[1:])
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(("lack", "words"), [("HAS_TRITON", "not installed"), ("_CAN_BUILD", "no C compiler")])
+def test_a_gpu_without_the_kernels_says_once_what_it_runs_by(monkeypatch, lack, words):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(choice, "HAS_TRITON", True)
+    monkeypatch.setattr(choice, lack, False)
+    choice.notices.by_fft.cache_clear()
+    with pytest.warns(UserWarning, match=f"{words}, so filters run by FFT") as said:
+        assert [choice._can_try(torch.device("cuda")) for _ in range(2)] == [False, False]
+    assert len(said) == 1

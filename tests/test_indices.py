@@ -48,13 +48,13 @@ def test_the_kernels_gradient_is_the_reference_s(index, number):
 @settings(max_examples=12)
 def test_each_stage_equals_its_reference_at_any_length_and_shift(length, seed, motion):
     torch.manual_seed(seed)
-    x, hearing, found = torch.randn(length), ear.listener((60 * torch.rand(6)).tolist()), []
-    early, delays = torch.randint(-40, 40, (1 + motion, 32)), torch.randint(length // 2 + 1, (32,))
+    x, hearing, found = torch.randn(1, length), (tuple((60 * torch.rand(6)).tolist()),), []
+    early, delays = torch.randint(-40, 40, (1, 1 + motion, 32)), torch.randint(length // 2 + 1, (1, 32))
 
     def heard(audio, engine):
         cochlea = ear.cochlea(audio, hearing, 85, motion, engine)
-        out = ear.hair_cells(cochlea.bands(slice(None)), hearing, 85, early, delays, 0, engine).flatten()
-        return torch.cat([out, cochlea.bands(slice(None)).flatten() * 1e3, *([cochlea.spectrum] if motion else [])])
+        out = ear.hair_cells(bands := cochlea.bands(slice(None)), hearing, 85, early, delays, 0, engine).flatten()
+        return torch.cat([out, bands.flatten() * 1e3, *([cochlea.spectrum[0]] if motion else [])])
 
     for engine in ("auto", "reference"):
         found.append(results(lambda audio, e=engine: heard(audio, e), x, []))
@@ -64,25 +64,48 @@ def test_each_stage_equals_its_reference_at_any_length_and_shift(length, seed, m
 
 @pytest.mark.parametrize("length", [384, 1000, 26000])
 def test_lags_and_coherence_equal_their_references(length):
-    target, shifts = 10 * torch.randn(32, length), torch.randint(-20, 20, (32,)) * (1 if length < 2000 else 100)
+    target, shifts = 10 * torch.randn(1, 32, length), torch.randint(-20, 20, (1, 32)) * (1 if length < 2000 else 100)
     estimate = ear.reference.shifted(target, -shifts) + 5 * torch.randn(32, length)
-    assert torch.equal(ear.correlations(estimate, target, "auto").argmax(1) - min(length, 2400), shifts)
-    assert torch.equal(ear.correlations(estimate, target, "reference").argmax(1) - min(length, 2400), shifts)
+    assert torch.equal(ear.correlations(estimate, target, "auto").argmax(2) - min(length, 2400), shifts)
+    assert torch.equal(ear.correlations(estimate, target, "reference").argmax(2) - min(length, 2400), shifts)
     got, want = (
-        results(lambda x, e=engine: ear.coherence(x, target[:, :1000], e)[0], estimate[:, :1000], [])
+        results(lambda x, e=engine: ear.coherence(x, target[..., :1000], None, e)[0], estimate[..., :1000], [])
         for engine in ("auto", "reference")
     )
     assert max(map(error, got, want)) < 1e-4
 
 
 def test_the_operation_is_a_proper_one_and_has_a_second_derivative():
-    x, radius = torch.randn(200, requires_grad=True), torch.tensor(model.CONTROL, requires_grad=True)
+    x, radius = torch.randn(1, 200, requires_grad=True), torch.tensor(model.CONTROL[None], requires_grad=True)
     torch.library.opcheck(op.stage, (x, radius, [], [], "power", "cpu"))
     found = []
     for engine in ("auto", "reference"):
         (gradient,) = torch.autograd.grad(op.run("power", engine, x, radius).sum(), x, create_graph=True)
         found.append(torch.autograd.grad(gradient.square().sum(), radius)[0])
     assert error(*found) < 1e-4
+
+
+@INDICES
+@pytest.mark.parametrize(("rate", "dtype"), [(16000, torch.float32), (32000, torch.float64)])
+def test_a_device_s_whole_batch_agrees_with_the_cpu_s_items(index, rate, dtype, monkeypatch):
+    """Items of several lengths and listeners, with digital silence; and one that can't be scored."""
+    estimate, target = (torch.stack(both) for both in zip(pair(0, 1.5), pair(1, 1.5), pair(2, 1.5), strict=True))
+    target[1, :3000] = target[1, 15000:17000] = estimate[0, 9000:12000] = target[2] = 0
+    audiograms, lengths = torch.tensor([MILD, [40.0] * 6, MILD]), torch.tensor([30011, 36000, 999])
+    estimate[0, 30011:], found = torch.nan, []
+    for at_once in (False, True):
+        monkeypatch.setattr(ear.batch, "suits", lambda *_, answer=at_once: answer)
+        x = estimate.to(dtype, copy=True).requires_grad_()
+        scores = index(x, target, rate, audiograms, level=80, lengths=lengths)
+        found.append([scores.detach(), *torch.autograd.grad(scores.nansum(), x)])
+        assert scores.isnan().tolist() == [False, False, True]
+        assert not found[-1][1][2].any()
+        found[-1].append(filterbank.Ear(rate, audiograms, level=80)(target[:, :5000]))
+    precise = dtype == torch.float64
+    assert (found[0][0] - found[1][0])[:2].abs().max() < (1e-8 if precise else 0.002)
+    sound = slice(1 - precise, 2)  # An estimate's digital silence has a gradient that float32 gets right on no device.
+    assert error(found[1][1][sound], found[0][1][sound]) < (1e-6 if precise else 0.01)
+    assert error(found[1][2], found[0][2]) < 1e-3
 
 
 @INDICES

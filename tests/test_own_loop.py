@@ -12,7 +12,7 @@ from torch.optim import swa_utils
 
 import filterbank as fb
 from filterbank import presets
-from filterbank.bank import start
+from filterbank.ops.bounded import start
 from filterbank.ops.energy import fft
 
 WITH_LEAVES = [name for name in LAYERS if name not in ("ear", "hair cell", "cepstrum", "auditory loss")]

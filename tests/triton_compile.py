@@ -33,7 +33,7 @@ def recorded_launches():
         taps.log_norm(table, 300, "energy" if flag else "peak")
         taps.gradients(taps.taps(table, 300, flag, torch.float32), table)
         frames.energy(x[:, 0], table, Framing(300, 160, 400, 160, 10, []), Slopes(flag, flag))
-    frames.energy(x[:, 0], table, Framing(300, 160, 400, 160, 10, []), Slopes(), FAST)
+    frames.energy(x[:, 0], table, Framing(300, 160, 240, 160, 10, [0, 16, 16, 208, 224]), Slopes(), FAST)
     pcen.normalise(bands, table[:4].float(), 1e-10)
     frames.input_gradient(bands[..., :10], x[:, 0], table, Framing(300, 160, 400, 160, 10, []), Slopes())
     pcen.gradients(bands, bands, table[:4].float(), 1e-10, for_energy=True, for_values=True)
@@ -45,7 +45,7 @@ def compile_for(capability, kernel, arguments, integers):
     args = {p.name: arguments[p.name] for p in kernel.params if not p.is_constexpr}
     options = {name: value for name, value in arguments.items() if name not in args}
     # These are held by filterbank.limits, or are small constants.
-    bounded = ("filters", "size", "hop", "win", "inputs", "outputs", "lags", "splits", "room", "few")
+    bounded = ("filters", "size", "hop", "win", "inputs", "outputs", "lags", "splits", "room", "few", "extra", "slack")
     signature = {
         name: POINTERS[value.dtype] if torch.is_tensor(value) else "fp32" if isinstance(value, float) else integers
         for name, value in args.items()

@@ -3,6 +3,7 @@
 It lies outside the modules, so that no copy or pickle of one carries it, and an entry goes when its owner does.
 """
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -60,3 +61,19 @@ def kept(owner: nn.Module, name: str, key: Key | None, make: Callable[[], Result
         with torch.inference_mode(False), torch.no_grad():  # It may later be saved for the input's gradient.
             entry = entries[name] = key, make()
     return entry[1]
+
+
+def constant(like: Tensor, make: Callable[..., Any], *arguments: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """The numbers that ``make(*arguments)`` gives, on the device of ``like``, and in its type unless one is given.
+
+    An upload waits for the device, so eager calls share one tensor. Don't write to it.
+    """
+    if modes.eager():
+        return _uploaded(dtype or like.dtype, like.device, make, *arguments)
+    return torch.tensor(make(*arguments), dtype=dtype or like.dtype, device=like.device)
+
+
+@functools.lru_cache(1024)
+def _uploaded(dtype: torch.dtype, device: torch.device, make: Callable[..., Any], *arguments: Any) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.tensor(make(*arguments), dtype=dtype, device=device)

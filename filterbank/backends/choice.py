@@ -21,7 +21,7 @@ INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 _CAN_BUILD = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))  # Triton compiles its launcher.
 _REFERENCES = ("masked", "grouped", "reference")
 _ENGINES = (*_REFERENCES, "auto", "fast", "fft", "recursive", "triton", "cpu")  # of all the operations together
-_verdicts: dict[tuple[torch.device, str], bool] = {}
+_verdicts: dict[tuple[Any, ...], bool] = {}
 Backend = TypeVar("Backend")
 
 
@@ -47,6 +47,7 @@ class Dispatcher(Generic[Backend]):
 
         One whose name starts with "cpu" or "triton" is not even imported where it could not run. Unless Triton is asked
         for by name, its back end must also find that it ``pays``, if it has that function, and pass its own ``check``.
+        If it names the call's ``variant``, only that is checked.
         """
         if engine not in _ENGINES:
             checks.choice("engine", engine, list(self.engines))
@@ -63,7 +64,8 @@ class Dispatcher(Generic[Backend]):
             backend: Any = self.load(name)
             if not backend.supports(x, *call) or (on_trial and hasattr(backend, "pays") and not backend.pays(x, *call)):
                 continue
-            if not on_trial or now(_trusted, x.device, backend.__name__):
+            variant = backend.variant(x, *call) if on_trial and hasattr(backend, "variant") else ()
+            if not on_trial or now(_trusted, x.device, backend.__name__, *variant):
                 return name
         return "reference"
 
@@ -112,7 +114,19 @@ def check_installed(engine: str) -> None:
 
 
 def _can_try(device: torch.device) -> bool:
-    return device.type == "cuda" and HAS_TRITON and _CAN_BUILD and torch.cuda.is_available() and not torch.version.hip
+    if device.type != "cuda" or not torch.cuda.is_available():
+        return False
+    return now(_has_triton, device)
+
+
+def _has_triton(device: torch.device) -> bool:
+    lack = "Triton is not installed" if not HAS_TRITON else "Triton finds no C compiler" if not _CAN_BUILD else ""
+    lack = "the Triton kernels are written for NVIDIA's GPUs" if torch.version.hip else lack
+    if not lack and torch.cuda.get_device_capability(device) < (8, 0):
+        lack = "Triton supports no GPU older than Ampere"
+    if lack:
+        notices.by_fft(lack)
+    return not lack
 
 
 def capturing(device: torch.device) -> bool:
@@ -120,15 +134,15 @@ def capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
-def _trusted(device: torch.device, module: str) -> bool:
+def _trusted(device: torch.device, module: str, *variant: Any) -> bool:
     """Do this back end's kernels compile for the device, and agree there with the reference? It is found out once."""
-    if (key := (device, module)) not in _verdicts:
+    if (key := (device, module, *variant)) not in _verdicts:
         if capturing(device):
             return False  # The check would break the capture, so it waits for an ordinary call.
         notices.compiling("GPU")
         # A new thread has none of this one's modes, such as autocast, inference, fake tensors or a compiler's.
         with ThreadPoolExecutor(1) as thread:
-            fault = thread.submit(sys.modules[module].check, device).exception()
+            fault = thread.submit(sys.modules[module].check, device, *variant).exception()
         _verdicts[key] = fault is None
         if fault is not None:
             reason = f"{type(fault).__name__}: {' '.join(str(fault).split()):.200}"

@@ -27,3 +27,11 @@ def floored(x: Tensor, floor: float) -> Tensor:
     if modes.portable():
         return x.clamp(min=floor) + x.clamp(max=floor)
     return x + floor
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """``a @ b`` in their own precision, which TF32 and autocast would lower. A recorded graph has the plain product."""
+    if not torch.jit.is_scripting() and not modes.portable():
+        with modes.full_precision(a):
+            return (a.to(wide := for_products(a)) @ b.to(wide)).to(a.dtype)
+    return a @ b

@@ -19,7 +19,7 @@ def launch(kernel: Any, programs: int, /, **arguments: Any) -> None:
     """Run ``programs`` instances on the device of the first tensor, which Triton would not switch to by itself."""
     first = next(value for value in arguments.values() if isinstance(value, Tensor))
     with torch.cuda.device(first.device.index if first.is_cuda else -1):
-        kernel[(programs,)](**arguments)
+        kernel[(programs,)](**arguments, enable_fp_fusion=True)  # Triton 3.10 no longer fuses unless it is asked.
 
 
 def sample(*shape: int) -> Tensor:

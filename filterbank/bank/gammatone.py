@@ -12,8 +12,9 @@ from ..core import checks, documents, gammatone, limits, scales
 from ..core.files import PathLike
 from ..core.filters import Filters, Recipe, mapped
 from ..ops import taps
-from . import file, layout, length, start, views
-from .quantities import GAMMATONE, MIN_BANDWIDTH, QUANTITIES, Leaf, Quantity, Values, value_at
+from ..ops.bounded import start, value_at
+from . import file, layout, length, views
+from .quantities import GAMMATONE, MIN_BANDWIDTH, QUANTITIES, Leaf, Quantity, Values
 from .state import drifted
 from .trained import Trained
 
@@ -225,10 +226,13 @@ class Gammatone(Trained):
         return self.raw_gain.device
 
     @torch.jit.unused
-    def forward(self, x: Tensor) -> Tensor:
-        raise TypeError(
-            "a bank only makes taps; apply it with a layer, as in Cochleagram(bank)(x) or Analysis(bank)(x)"
-        )
+    def forward(self, x: Tensor | None = None) -> dict[str, Tensor]:
+        """The physical values. A library that shards or offloads parameters brings them back for this call."""
+        if x is not None:
+            raise TypeError(
+                "a bank only makes taps; apply it with a layer, as in Cochleagram(bank)(x) or Analysis(bank)(x)"
+            )
+        return self.physical()
 
     def kernels(self, analytic: bool = False) -> Tensor:
         """``(C, K)`` taps, rebuilt at each call. The analytic form has ``exp(i ...)`` in place of the cosine."""
@@ -339,7 +343,7 @@ class Gammatone(Trained):
         Args:
             may_be_open: Whether the caller can do without knowing the length while it is compiled.
         """
-        filters = self.filters(self.physical())
+        filters = self.filters(self.physical() if torch.jit.is_scripting() else self._fetched())
         if self.length.automatic and len(self.length.ends) == 0:
             if not torch.jit.is_scripting():
                 return self._watched(filters, may_be_open)
@@ -349,6 +353,11 @@ class Gammatone(Trained):
     def sized(self, filters: Filters, size: int) -> Recipe:
         ends = self.length.ends
         return Recipe(filters, size, self.norm, ends if len(ends) > 0 else [size] * self.n_filters, None)
+
+    @torch.jit.unused
+    def _fetched(self) -> dict[str, Tensor]:
+        is_away = self.raw_gain.is_meta or hasattr(self, "unshard")  # offloaded, or in FSDP's shards
+        return self() if is_away else self.physical()
 
     @torch.jit.unused
     def _watched(self, filters: Filters, may_be_open: bool) -> Recipe:

@@ -9,22 +9,11 @@ import torch
 from torch import Tensor
 
 from ..core import limits, scales
+from ..ops.bounded import Leaf
 
 Values = float | Sequence[float] | np.ndarray | Tensor
 
 MIN_BANDWIDTH = 0.1
-
-
-class Leaf(NamedTuple):
-    """How a *position*, which is any real number, maps to a quantity: by a sigmoid into ``(low, high)`` on ``scale``.
-
-    On the scale "free", the position is the quantity itself.
-    """
-
-    name: str
-    scale: str
-    low: float
-    high: float
 
 
 class Quantity(NamedTuple):
@@ -98,18 +87,8 @@ QUANTITIES = tuple(quantity.name for quantity in GAMMATONE)
 OF_ANY_BANK = tuple(quantity.name for quantity in GAMMACHIRP)
 
 
-def value_at(position: Tensor, leaf: Leaf) -> Tensor:
-    """Physical values."""
-    if leaf.scale == "free":
-        return position
-    value = position.sigmoid() * (leaf.high - leaf.low) + leaf.low
-    if leaf.scale == "erb":
-        return scales.erb_rate_to_hz(value)
-    return value.exp() if leaf.scale == "log" else value
-
-
 def position_of(values: Tensor, leaf: Leaf) -> Tensor:
-    """The inverse of :func:`value_at`, finite even at the bounds."""
+    """The inverse of ``bounded.value_at``, finite even at the bounds."""
     if leaf.scale == "free":
         return values
     on_scale = scales.hz_to_erb_rate(values) if leaf.scale == "erb" else values.log() if leaf.scale == "log" else values

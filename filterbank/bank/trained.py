@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..backends import modes
-from ..backends.precision import widest
 from ..core import checks
-from . import start
-from .quantities import Leaf, position_of, unit_at, value_at
+from ..ops import bounded
+from ..ops.bounded import start
+from .quantities import Leaf, position_of, unit_at
 from .state import Persistent, made, was_blank, whole_numbers
 
 _unpickled = WeakIdKeyDictionary()  # The absolute values of each leaf that has been zeroed. Modules may share a leaf.
@@ -21,7 +21,7 @@ class Trained(Persistent):
     """A module with one value per filter for each of a few quantities.
 
     The parameter ``raw_<name>`` is zero at first, so weight decay pulls a value back to its start, and a coarse type
-    rounds only the change. :mod:`.start` describes the buffer that holds the start.
+    rounds only the change. ``ops/bounded/start.py`` describes the buffer that holds the start.
 
     Before version 0.2 there was no start, and a parameter was the position itself, in the steps of ``absolute_unit``.
     Such values load as the start, and keep that unit, so that an optimiser's stored state still fits them.
@@ -68,20 +68,21 @@ class Trained(Persistent):
         raise NotImplementedError
 
     def positions(self) -> list[Tensor]:
-        """In the widest type that the device has: a float32 carrier would drift over a long kernel."""
-        detached = self.is_detached
-        if not torch.jit.is_scripting():
-            detached = detached or modes.in_worker()
-        origins, units = start.decoded(self.stored_start, widest(self.stored_start.device))
-        rows = zip(origins.unbind(), units.unbind(), self.leaves())  # noqa: B905 (TorchScript's zip has no strict)
-        return [torch.addcmul(origin, unit, raw.detach() if detached else raw) for origin, unit, raw in rows]
+        """The quantities before they are bounded."""
+        return bounded.positions(self._raws(), self.stored_start)
 
     def physical(self) -> dict[str, Tensor]:
         """Each quantity, in its own unit."""
         values: dict[str, Tensor] = {}
-        for position, leaf in zip(self.positions(), self._maps):  # noqa: B905
-            values[leaf.name] = value_at(position, leaf)
+        for row, leaf in zip(bounded.values(self._raws(), self.stored_start, self._maps), self._maps):  # noqa: B905
+            values[leaf.name] = row
         return values
+
+    def _raws(self) -> list[Tensor]:
+        detached = self.is_detached
+        if not torch.jit.is_scripting():
+            detached = detached or modes.in_worker()
+        return [raw.detach() for raw in self.leaves()] if detached else self.leaves()
 
     def value(self, name: str) -> Tensor:
         """One of those, in the type of the leaves, or in float32 if that is finer."""

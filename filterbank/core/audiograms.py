@@ -25,7 +25,7 @@ class Audiogram(NamedTuple):
         """``(..., 6)`` losses at :data:`FREQUENCIES`."""
         if tuple(self.frequencies) == FREQUENCIES:
             return self.losses
-        return interpolated(self.losses, self.frequencies, self.losses.new_tensor(FREQUENCIES))
+        return interpolated(self.losses, *map(self.losses.new_tensor, (self.frequencies, FREQUENCIES)))
 
     def plain(self) -> Any:
         """As JSON holds it, and as :func:`checked` takes it."""
@@ -79,9 +79,9 @@ def leading_shape(audio: Sequence[int], losses: Sequence[int]) -> torch.Size:
         ) from None
 
 
-def interpolated(losses: Tensor, frequencies: list[float], at: Tensor) -> Tensor:
+def interpolated(losses: Tensor, frequencies: Tensor, at: Tensor) -> Tensor:
     """``(..., len(at))`` losses, linear in log frequency and held beyond the ends."""
-    logs = torch.tensor(frequencies, dtype=at.dtype, device=at.device).log()
+    logs = frequencies.log()
     shares = ((at.log()[:, None] - logs[:-1]) / (logs[1:] - logs[:-1])).clamp(0, 1)
     return losses[..., :1] + ((losses[..., 1:] - losses[..., :-1])[..., None, :] * shares).sum(-1)
 

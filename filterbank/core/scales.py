@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+LEAST_ERB, ERB_SLOPE = 24.7, 4.37e-3  # TorchScript reads no globals, so the functions below spell them out.
+
 
 def erb(hz: Tensor) -> Tensor:
     """Equivalent rectangular bandwidth, in Hz, of the auditory filter at ``hz``."""

@@ -87,10 +87,10 @@ class BankLayer(Saveable):
     def _working(self, x: Tensor) -> Tensor:
         """``x`` in the dtype to compute in."""
         leaf = self.bank.raw_gain
-        if not (x.is_cpu and leaf.is_cpu) and x.device != leaf.device:
-            raise ValueError(
-                f"the input is on {x.device} but the bank is on {leaf.device}; move one of them with .to()"
-            )
+        if not (x.is_cpu and leaf.is_cpu):
+            device = self.bank.stored_start.device  # The parameters may be offloaded.
+            if x.device != device:
+                raise ValueError(f"the input is on {x.device} but the bank is on {device}; move one of them with .to()")
         if x.dtype == torch.float32 and leaf.dtype == torch.float32:
             return x
         return x.to(torch.promote_types(self._result_dtype(x), torch.float32))

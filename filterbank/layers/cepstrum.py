@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends import modes
+from ..backends.precision import product
 from ..core import checks, limits
 from .file import Saveable
 
@@ -40,14 +40,7 @@ class Cepstrum(Saveable):
         )
         basis = torch.cos((k * (2 * n + 1) % (4 * count)).to(working.dtype) * (math.pi / (2 * count)))
         basis = basis * ((1 + (k > 0).to(working.dtype)) / count).sqrt()
-        if not torch.jit.is_scripting():
-            return self._times(basis, working).to(frames.dtype)
-        return (basis @ working).to(frames.dtype)
+        return product(basis, working).to(frames.dtype)
 
     def arguments(self) -> dict[str, Any]:
         return {"n_filters": self.n_filters, "n_coefficients": self.n_coefficients}
-
-    @torch.jit.unused
-    def _times(self, basis: Tensor, frames: Tensor) -> Tensor:
-        with modes.full_precision(frames):
-            return basis @ frames

@@ -58,8 +58,12 @@ class Ear(Saveable):
             return x.sum(-1)[..., None, None].expand(*shape, ear.BANDS, count)
         rows = x.to(torch.promote_types(x.dtype, torch.float32)).expand(*shape, -1).reshape(-1, length)
         with modes.full_precision(x):
-            items = zip(rows, losses.expand(*shape, 6).reshape(-1, 6).tolist(), strict=True)
-            frames = torch.stack([self._frames(row, ear.listener(own), count) for row, own in items])
+            hearing = tuple(map(tuple, losses.expand(*shape, 6).reshape(-1, 6).tolist()))
+            if ear.batch.suits(x, self.sample_rate):
+                frames = self._frames(rows, hearing, count, True)
+            else:
+                items = zip(rows.split(1), hearing, strict=True)
+                frames = torch.cat([self._frames(row, (own,), count, False) for row, own in items])
         return frames.reshape(*shape, ear.BANDS, count).to(x.dtype)
 
     def arguments(self) -> dict[str, Any]:
@@ -70,12 +74,15 @@ class Ear(Saveable):
             "hop_length": self.hop_length,
         }
 
-    def _frames(self, x: Tensor, listener: ear.Listener, count: int) -> Tensor:
+    def _frames(self, x: Tensor, hearing: ear.Hearing, count: int, at_once: bool) -> Tensor:
         up, down = Fraction(ear.RATE, self.sample_rate).limit_denominator(320).as_integer_ratio()
-        cochlea = ear.cochlea(ear.resampled(x, up, down), listener, self.level, False, self.engine)
-        levels = ear.hair_cells(
-            cochlea.bands(slice(None)), listener, self.level, None, cochlea.delays, None, self.engine
-        ).squeeze(0)
-        edges = (torch.arange(count + 1, device=x.device) * (self.hop_length * up) // down).clamp(max=levels.size(1))
-        totals = functional.pad(levels, (1, 0)).cumsum(1, dtype=widest(x.device)).index_select(1, edges)
-        return (totals.diff(dim=1) / edges.diff().clamp(min=1)).to(x.dtype)
+        x = ear.resampled(x, up, down, None)[0]
+        if at_once:
+            levels = ear.batch.envelopes(x, hearing, self.level)
+        else:
+            cochlea = ear.cochlea(x, hearing, self.level, False, self.engine)
+            bands = cochlea.bands(slice(None))
+            levels = ear.hair_cells(bands, hearing, self.level, None, cochlea.delays, None, self.engine).squeeze(1)
+        edges = (torch.arange(count + 1, device=x.device) * (self.hop_length * up) // down).clamp(max=levels.size(2))
+        totals = functional.pad(levels, (1, 0)).cumsum(2, dtype=widest(x.device)).index_select(2, edges)
+        return (totals.diff(dim=2) / edges.diff().clamp(min=1)).to(x.dtype)

@@ -1,4 +1,4 @@
-"""What the ear makes of an aligned pair, summed up in frames. A long pair goes a stretch at a time.
+"""What the ear makes of aligned pairs, summed up in frames. A long pair goes a stretch at a time.
 
 The bands take 26 MB for each second, and the frames under 1 MB. The filters' widths and the bands' lags are still those
 of the whole pair, so the result is the same.
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..backends.cache import constant
 from ..core import audiograms
 from ..ops import ear
 
@@ -25,31 +26,42 @@ _NAL_R_TAPS = 141
 
 
 class Heard(NamedTuple):
-    """A signal in the ear: ``(32, T)`` envelopes in dB above threshold, and for the quality indices the motions."""
+    """Signals in the ear: ``(B, 32, T)`` envelopes in dB above threshold, and for the quality indices the motions."""
 
     envelopes: Tensor
     motions: Tensor | None
 
 
 class Summary(NamedTuple):
-    """``(..., frames)`` tensors by name; and for quality, each signal's long-term spectrum in dB above threshold."""
+    """``(B, ..., frames)`` tensors by name; for quality, the long-term spectra; and whether items may be padded."""
 
     frames: dict[str, Tensor]
     spectra: list[Tensor]
+    padded: bool
 
 
-Framer = Callable[[Heard, Heard], dict[str, tuple[Tensor, int]]]  # to frames, each with its hop
+Framer = Callable[[Heard, Heard, Tensor | None], dict[str, tuple[Tensor, int]]]  # to frames, each with its hop
 
 
 def listen(
-    framer: Framer, estimate: Tensor, target: Tensor, thresholds: Tensor, level: float, noise: bool,
-    equalize: bool | None,
+    framer: Framer, estimate: Tensor, target: Tensor, lengths: Tensor | None, listeners: ear.Hearing, level: float,
+    noise: bool, equalize: bool | None,
 ) -> Summary:  # fmt: skip
     """``equalize`` is ``None`` for intelligibility, where a normal ear hears the target."""
-    quality, listener = equalize is not None, ear.listener(thresholds.tolist())
-    hearing = listener, listener if quality else ear.listener([0.0] * 6)
+    quality = equalize is not None
+    hearing = listeners, listeners if quality else ((0.0,) * 6,) * len(listeners)
     if equalize:
-        target = ear.filtered(target, _nal_r_filter(tuple(audiograms.nal_r(thresholds).tolist())), _NAL_R_TAPS - 1)
+        target = ear.filtered(target, constant(target, _nal_r_filters, listeners), _NAL_R_TAPS - 1)
+
+    def heard(planes: Tensor) -> Heard:
+        return Heard(*planes.unbind(1)) if quality else Heard(planes.squeeze(1), None)
+
+    if lengths is not None:
+        own, spectrum, theirs, other = ear.batch.pairs(
+            estimate, target, lengths, sum(hearing, ()), level, quality, noise
+        )
+        found = framer(heard(own), heard(theirs), lengths)
+        return Summary({name: frames for name, (frames, _) in found.items()}, [spectrum, other], True)
     cochleas = [ear.cochlea(x, own, level, quality, "auto") for x, own in zip((estimate, target), hearing, strict=True)]
 
     @functools.lru_cache(1)  # A short pair is one stretch, and is filtered once.
@@ -63,20 +75,20 @@ def listen(
         return ear.correlations(own, theirs, "auto")
 
     def framed(low: int, first: int, last: int, high: int) -> dict[str, Tensor]:
-        heard = []
-        for seed, (signal, own, lags) in enumerate(zip(bands(low, high), hearing, (early, None), strict=True)):
-            out = ear.hair_cells(signal, own, level, lags, cochleas[1].delays, seed if noise else None, "auto")
-            heard.append(Heard(*out.unbind()) if quality else Heard(out.squeeze(0), None))
+        own, theirs = (
+            heard(ear.hair_cells(signal, ears, level, lags, cochleas[1].delays, seed if noise else None, "auto"))
+            for seed, (signal, ears, lags) in enumerate(zip(bands(low, high), hearing, (early, None), strict=True))
+        )
         return {
             name: frames[..., (first - low) // hop : None if last == high else (last - low) // hop]
-            for name, (frames, hop) in framer(*heard).items()
+            for name, (frames, hop) in framer(own, theirs, None).items()
         }
 
-    total = functools.reduce(torch.add, itertools.starmap(products, _stretches(len(target))))
+    total = functools.reduce(torch.add, itertools.starmap(products, _stretches(target.size(1))))
     early = total.argmax(-1) - total.size(-1) // 2
-    parts = list(itertools.starmap(framed, _stretches(len(target))))
+    parts = list(itertools.starmap(framed, _stretches(target.size(1))))
     frames = {name: torch.cat([part[name] for part in parts], -1) for name in parts[0]}
-    return Summary(frames, [cochlea.spectrum for cochlea in cochleas if cochlea.spectrum is not None])
+    return Summary(frames, [cochlea.spectrum for cochlea in cochleas if cochlea.spectrum is not None], False)
 
 
 def _stretches(length: int) -> Iterator[tuple[int, int, int, int]]:
@@ -84,6 +96,11 @@ def _stretches(length: int) -> Iterator[tuple[int, int, int, int]]:
     edges = [*range(0, max(length - STRETCH // 2, 1), STRETCH), length]
     for first, last in itertools.pairwise(edges):
         yield max(first - GRAIN, 0), first, last, min(last + GRAIN, length)
+
+
+def _nal_r_filters(listeners: ear.Hearing) -> np.ndarray:
+    gains = audiograms.nal_r(torch.tensor(listeners, dtype=torch.float64, device="cpu"))
+    return np.stack([_nal_r_filter(tuple(row)) for row in gains.tolist()])
 
 
 @functools.lru_cache(64)

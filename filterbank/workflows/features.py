@@ -18,7 +18,6 @@ from tqdm import tqdm
 
 from ..bank import Gammatone
 from ..bank.file import ADDED
-from ..bank.quantities import value_at
 from ..bank.trained import Trained
 from ..core import limits
 from ..core.files import atomic
@@ -27,6 +26,7 @@ from ..layers.compressed import CompressedFrames
 from ..layers.framed import hop_and_window
 from ..layers.loading import FRONT_ENDS
 from ..layers.mel import MelLayer
+from ..ops.bounded import value_at
 from .ledger import Entry, Ledger, shape_of
 
 Framer = CompressedFrames | MelLayer

@@ -104,11 +104,10 @@ def supports(x: Tensor, taps: Tensor, span: Span) -> bool:
 
 
 def pays(x: Tensor, taps: Tensor, span: Span) -> bool:
-    """It starts sooner, and cuFFT wins on large inputs: before Ampere, where it gets no tensor cores, earlier."""
+    """It starts sooner, and cuFFT wins on large inputs."""
     if torch.compiler.is_compiling():  # A choice by size would compile the model again for each size.
         return False
-    old = x.is_cuda and torch.cuda.get_device_capability(x.device) < (8, 0)
-    return x.size(0) * span.length * taps.numel() <= (2**30 if old else 2**33)
+    return x.size(0) * span.length * taps.numel() <= 2**33
 
 
 def convolve(x: Tensor, taps: Tensor, span: Span) -> Tensor:

@@ -1,7 +1,12 @@
-"""Kates's model of the ear, for one signal at 24 kHz at a time. docs/hearing.md describes its stages."""
+"""Kates's model of the ear, for ``(B, T)`` signals at 24 kHz. docs/hearing.md describes its stages.
 
-from .model import BANDS, CENTRES, RATE, Listener, listener
-from .rates import filtered, resampled
+A CPU takes one item at a time, cut to its length, and then ``lengths`` is ``None``. Any other device takes the whole
+batch with its ``(B, 1)`` lengths, by :mod:`.batch`, so that it launches no more for many items than for one.
+"""
+
+from . import batch
+from .model import BANDS, CENTRES, RATE, Hearing
+from .rates import by_fft, filtered, mean, resampled, within
 from .whole import Cochlea, cochlea, coherence, correlations, hair_cells
 
 __all__ = [
@@ -9,12 +14,15 @@ __all__ = [
     "CENTRES",
     "RATE",
     "Cochlea",
-    "Listener",
+    "Hearing",
+    "batch",
+    "by_fft",
     "cochlea",
     "coherence",
     "correlations",
     "filtered",
     "hair_cells",
-    "listener",
+    "mean",
     "resampled",
+    "within",
 ]

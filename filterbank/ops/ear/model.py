@@ -29,6 +29,7 @@ REACH = RATE // 10  # A band is aligned within this many samples.
 TILE, TILE_REACH = 384, 24  # Motions are compared in frames of 16 ms, within 1 ms.
 AUDIBLE = 2.5  # dB above threshold
 NOISE_PERIOD = 4096
+Hearing = tuple[tuple[float, ...], ...]  # the six losses of each item's audiogram
 
 
 class Listener(NamedTuple):
@@ -61,6 +62,16 @@ WIDEST = listener([100.0] * 6).width
 CONTROL = np.exp(-DECAYS * WIDEST)  # the radii of the control bank's poles
 
 
+def table(hearing: Hearing, level: float) -> ndarray:
+    """``(B, 10, BANDS)``: each item's :class:`Listener`, the threshold of its envelopes, and its law of compression.
+
+    The law's rows are the least and the most power that moves the gain, its exponent, and the gain at the least.
+    """
+    outer, inner, knee, slope, _ = rows = np.stack([listener(losses) for losses in hearing], 1)
+    law = 10 ** ((knee - level) / 10), 0 * knee + 10 ** ((TOP - level) / 10), -slope / 2, 10 ** (-outer / 20)
+    return np.stack([*rows, 10 ** ((inner - level) / 20), *law], 1)
+
+
 def peak_gain(radius: Any) -> Any:
     """The factor that gives a filter's envelope the amplitude of a tone at its centre."""
     return 2 * (1 - radius) ** 4 / (1 + 2 * radius) ** 2
@@ -82,7 +93,7 @@ def tile_windows() -> tuple[ndarray, ndarray]:
     return windows, np.stack([np.correlate(np.pad(window, TILE_REACH), window) for window in windows])
 
 
-@functools.cache
-def noise(which: int) -> ndarray:
-    """``(NOISE_PERIOD, BANDS)`` unit noise, which is repeated. NumPy keeps this generator's stream fixed."""
-    return np.random.RandomState(which).standard_normal((NOISE_PERIOD, BANDS)).astype(np.float32)
+def noise(seed: int | None, level: float) -> ndarray:
+    """``(1, NOISE_PERIOD, BANDS)`` noise, which is repeated. NumPy keeps this generator's stream fixed."""
+    unit = np.random.RandomState(seed or 0).standard_normal((1, NOISE_PERIOD, BANDS)).astype(np.float32)
+    return unit * (0.0 if seed is None else 10 ** ((-10 - level) / 20))

@@ -17,7 +17,7 @@ from . import model, reference
 
 class Backend(Protocol):
     def supports(self, signal: Tensor) -> bool:
-        """Can it take this call?"""
+        """Can it take this call, which has a single item?"""
 
     def forward(self, name: str, signal: Tensor, other: Tensor, rest: list[Any]) -> Tensor:
         """As the reference's function of that name."""
@@ -34,7 +34,7 @@ _FILTERING = ("power", "compress")
 
 
 def run(name: str, engine: str, signal: Tensor, other: Tensor, *rest: Any) -> Tensor:
-    """A stage, by the back end that suits it. The reference works in float64 where the device has that."""
+    """A stage for one item, by the back end that suits it. The reference works in float64 where the device has that."""
     backend = "reference" if modes.portable() else DISPATCH.choose(engine, signal)
     constants, numbers = [r for r in rest if isinstance(r, Tensor)], [r for r in rest if not isinstance(r, Tensor)]
     if backend in ("reference", "transformed"):
@@ -62,11 +62,11 @@ def _(signal: Tensor, other: Tensor, constants: list[Tensor], numbers: list[int]
     shapes = {
         "power": [model.BANDS],
         "compress": [*numbers, model.BANDS, signal.size(-1)],
-        "transduce": signal.shape,
-        "correlate": [signal.size(0), 2 * sum(numbers)],
-        "cohere": [3, signal.size(0), signal.size(-1) // (model.TILE // 2)],
+        "transduce": signal.shape[1:],
+        "correlate": [signal.size(1), 2 * sum(numbers)],
+        "cohere": [3, signal.size(1), signal.size(-1) // (model.TILE // 2)],
     }
-    return signal.new_empty(shapes[name])  # type: ignore[call-overload]
+    return signal.new_empty(1, *shapes[name])  # type: ignore[call-overload, misc]
 
 
 @modes.operation("ear_backward")

@@ -1,4 +1,4 @@
-"""Differentiable resampling and fixed filters, as the ear's published model has them."""
+"""Differentiable resampling and fixed filters, as the ear's published model has them, for items of any lengths."""
 
 import functools
 
@@ -8,21 +8,47 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional
 
-from ...backends import modes
-from ...backends.precision import for_products
+from ...backends import cache
+from ...backends.precision import product
+from ...core.sizes import fft_size
 from ..convolve import Span, convolve
 from .model import RATE
 
 _PHASES = 32  # at least, for a matrix product of a useful width
 
 
-def filtered(x: Tensor, taps: ndarray, start: int = 0) -> Tensor:
-    """As many samples of a ``(T,)`` signal's full convolution, from ``start``."""
-    weights = torch.tensor(taps, dtype=x.dtype, device=x.device)[None]
-    return convolve(x[None, None], weights, Span(start, len(x), False), "fft")[0, 0]
+def within(rows: Tensor, lengths: Tensor | None) -> Tensor:
+    """``(B, ..., T)``, with zeros past each item's length."""
+    if lengths is None:
+        return rows
+    kept = cache.constant(lengths, np.arange, 1 << rows.size(-1).bit_length())[: rows.size(-1)] < lengths
+    return torch.where(kept.view(len(kept), *[1] * (rows.dim() - 2), -1), rows, cache.constant(rows, float))
 
 
-@functools.cache
+def mean(rows: Tensor, lengths: Tensor | None) -> Tensor:
+    """``(B, ..., 1)``, over each item's length, which is at least 1."""
+    if lengths is None:
+        return rows.mean(-1, keepdim=True)
+    return within(rows, lengths).sum(-1, keepdim=True) / lengths.view(-1, *[1] * (rows.dim() - 1))
+
+
+def filtered(x: Tensor, taps: Tensor, start: int = 0) -> Tensor:
+    """As many samples of each row's full convolution, from ``start``. The taps are ``(K,)``, or a row for each."""
+    if x.is_cpu and len(x) == 1:
+        return convolve(x[None], taps.view(1, -1), Span(start, x.size(1), False), "fft")[0]
+    return by_fft(x, taps, start)
+
+
+def by_fft(rows: Tensor, taps: Tensor, start: int = 0) -> Tensor:
+    """The same by one FFT, for any shapes that broadcast, and for complex taps too."""
+    length, fft = rows.size(-1), torch.fft
+    size = fft_size(max(length + taps.size(-1) - start, length + start, taps.size(-1)), [1, 3, 5])
+    there, back = (fft.fft, fft.ifft) if taps.is_complex() else (fft.rfft, fft.irfft)
+    return back(there(rows, size) * there(taps, size, norm="forward"), size, norm="forward")[
+        ..., start : start + length
+    ]
+
+
 def middle_ear() -> ndarray:
     from scipy import signal
 
@@ -44,22 +70,26 @@ def _phases(up: int, down: int) -> tuple[ndarray, int, int]:
     return np.pad(taps, 1)[places.clip(-1, 2 * half + 1) + 1], blocks * down, early
 
 
-@functools.lru_cache(16)
 def _audible_band(rate: float) -> ndarray:
     from scipy import signal
 
     return signal.sosfilt(signal.cheby2(7, 30, 10500, fs=rate, output="sos"), signal.unit_impulse(1024))
 
 
-def resampled(x: Tensor, up: int, down: int) -> Tensor:
-    """A ``(T,)`` signal at ``up / down`` times its rate, about 24 kHz, with its RMS under 10.5 kHz kept."""
+def _matrix(up: int, down: int) -> ndarray:
+    return _phases(up, down)[0]
+
+
+def resampled(x: Tensor, up: int, down: int, lengths: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Signals at ``up / down`` times their rate, about 24 kHz, with their RMS under 10.5 kHz kept; and the lengths."""
     if up == down:
-        return x
-    (matrix, step, early), count, dtype = _phases(up, down), -(-len(x) * up // down), for_products(x)
-    padded = functional.pad(x, (early, len(matrix))).to(dtype)
-    with modes.full_precision(x):
-        out = padded.unfold(0, len(matrix), step) @ torch.tensor(matrix, dtype=dtype, device=x.device)
-    out = out.flatten()[:count].to(x.dtype)
-    pair = (x, out) if up > down else (filtered(x, _audible_band(RATE * down / up)), filtered(out, _audible_band(RATE)))
-    before, after = (each.square().mean() + 1e-30 for each in pair)
-    return out * (0.5 * (before.log() - after.log())).exp()
+        return x, lengths
+    (matrix, step, early), later = _phases(up, down), None if lengths is None else (lengths * up + (down - 1)) // down
+    stretches = functional.pad(x, (early, len(matrix))).unfold(1, len(matrix), step)
+    out = product(stretches, cache.constant(x, _matrix, up, down)).flatten(1)[:, : -(-x.size(1) * up // down)]
+    pair = [x, out]
+    if up < down:
+        rates = zip(pair, (RATE * down / up, RATE), strict=True)
+        pair = [filtered(rows, cache.constant(x, _audible_band, rate)) for rows, rate in rates]
+    before, after = (mean(rows.square(), own) + 1e-30 for rows, own in zip(pair, (lengths, later), strict=True))
+    return within(out * (before.sqrt() / after.sqrt()), later), later

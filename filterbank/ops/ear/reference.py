@@ -1,64 +1,78 @@
 """Each stage of the ear in plain torch, on any device. Recursive filters are convolutions with their responses."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional
 
-from ..convolve import Span
-from ..convolve.fft import differentiable
+from ...backends.cache import constant
 from . import model
+from .rates import by_fft, within
 
-_RINGING = 7000  # samples, after which the narrowest filter has fallen by 300 dB
-_ROUNDING = 1e-14  # of the peak: what the FFT leaves in digital silence
-
-
-def _like(values: Any, like: Tensor) -> Tensor:
-    return torch.as_tensor(values, device="cpu").to(like.dtype).to(like.device)
+RINGING = 7000  # samples, after which the narrowest filter has fallen by 300 dB
 
 
-def _causal(rows: Tensor, taps: Tensor) -> Tensor:
-    return differentiable(rows[None], taps, Span(0, rows.size(1), False))[0]
+def _carriers() -> ndarray:
+    """The impulse responses of ``(1 + 2 p / z)^2 / (1 - p / z)^4``, for each band's pole on the unit circle."""
+    k = np.arange(RINGING)
+    return (
+        (k + 1) * ((k + 2) * (k + 3) + 4 * k * (k + 2) + 4 * k * (k - 1)) / 6 * np.exp(1j * np.outer(model.OMEGAS, k))
+    )
 
 
-def _bands(x: Tensor, radius: Tensor) -> Tensor:
-    """The complex output of ``(1 + 2 p / z)^2 / (1 - p / z)^4`` for each band's pole ``p``."""
-    k = torch.arange(min(x.size(0), _RINGING), dtype=x.dtype, device=x.device)
-    shape = (k + 1) * ((k + 2) * (k + 3) + 4 * k * (k + 2) + 4 * k * (k - 1)) / 6
-    envelope = model.peak_gain(radius)[:, None] * shape * (radius.log()[:, None] * k).exp()
-    angle = _like(model.OMEGAS, x)[:, None] * k
-    return _causal(x[None], torch.complex(envelope * angle.cos(), envelope * angle.sin()))
+def _control_taps() -> ndarray:
+    return model.peak_gain(model.CONTROL[:, None]) * model.CONTROL[:, None] ** np.arange(RINGING) * _carriers()
 
 
-def _power(bands: Tensor) -> Tensor:
-    return bands.real.square() + bands.imag.square()
+def taps(x: Tensor, radius: Tensor | None) -> Tensor:
+    """``(B, BANDS, K)`` complex taps for ``x``, with poles of these ``(B, BANDS)`` radii or of the control bank's."""
+    kind, count = torch.promote_types(x.dtype, torch.complex64), min(x.size(1), RINGING)
+    if radius is None:
+        return constant(x, _control_taps, dtype=kind)[:, :count]
+    each, k = radius[..., None], constant(x, np.arange, RINGING)[:count]
+    return model.peak_gain(each) * (each.log() * k).exp() * constant(x, _carriers, dtype=kind)[:, :count]
+
+
+def squared(bands: Tensor) -> Tensor:
+    return torch.view_as_real(bands).square().sum(-1)
 
 
 def power(x: Tensor, radius: Tensor) -> Tensor:
-    """``(BANDS,)``: the mean square of each band's envelope."""
-    return _power(_bands(x, radius)).mean(1)
+    """``(B, BANDS)``: the mean square of each band's envelope."""
+    return squared(by_fft(x[:, None], taps(x, radius))).mean(2)
+
+
+def _smoother() -> ndarray:
+    return np.convolve([model.FEED] * 2, model.KEEP ** np.arange(200))
+
+
+def gain(control: Tensor, law: Tensor) -> Tensor:
+    """The compression's, for the control bank's power."""
+    least, most, exponent, rest = law[..., None].unbind(1)
+    return by_fft((control.clamp(least, most) / least) ** exponent, rest * constant(control, _smoother))
 
 
 def compress(x: Tensor, radius: Tensor, law: Tensor, planes: int) -> Tensor:
-    """``(planes, BANDS, T)``: the envelopes, and then perhaps the motions, under the control bank's gain.
-
-    The rows of ``law`` are the least and the most power that moves the gain, its exponent, and the gain at the least.
-    """
-    least, most, exponent, rest = law[:, :, None]
-    gain = rest * (_power(_bands(x, _like(model.CONTROL, x))).clamp(least, most) / least) ** exponent
-    taps = np.convolve([model.FEED] * 2, model.KEEP ** np.arange(200))
-    gain, bands = _causal(gain, _like(taps, x)[None]), _bands(x, radius)
-    return gain * torch.stack([bands.abs(), bands.real][:planes])
+    """``(B, planes, BANDS, T)``: the envelopes, and then perhaps the motions, under the control bank's gain."""
+    control, bands = (by_fft(x[:, None], taps(x, each)) for each in (None, radius))
+    return gain(squared(control), law)[:, None] * torch.stack([bands.abs(), bands.real][:planes], 1)
 
 
 def shifted(rows: Tensor, shifts: Tensor) -> Tensor:
     """``rows[..., n + shifts]``, or 0 outside."""
-    places = torch.arange(rows.size(-1), device=rows.device) + shifts[..., None]
-    found = rows.gather(-1, places.clamp(0, rows.size(-1) - 1).expand_as(rows))
-    return found * ((places >= 0) & (places < rows.size(-1)))
+    places = (torch.arange(1, rows.size(-1) + 1, device=rows.device) + shifts[..., None]).clamp(0, rows.size(-1) + 1)
+    return functional.pad(rows, (1, 1)).gather(-1, places.expand_as(rows))
+
+
+def _adaptation() -> ndarray:
+    """The impulse response from the hair cell's drive to its output."""
+    from scipy import signal
+
+    above, below = signal.ss2tf(model.HOLD, model.DRIVE[:, None], model.HOLD[:1], model.DRIVE[:1, None])
+    return 2 * (signal.unit_impulse(2**16) - signal.lfilter(above[0], below, signal.unit_impulse(2**16)))
 
 
 def transduce(bands: Tensor, threshold: Tensor, shifts: Tensor, noise: Tensor) -> Tensor:
@@ -66,44 +80,52 @@ def transduce(bands: Tensor, threshold: Tensor, shifts: Tensor, noise: Tensor) -
 
     Each plane is first advanced by its row of ``shifts``. The last row is the delay at the end.
     """
-    from scipy import signal
-
-    bands, length = shifted(bands, shifts[: len(bands)]), bands.size(2)
-    heard = bands[0] > threshold[:, None]
-    envelope = torch.where(heard, bands[0], threshold[:, None])
-    drive = 20 * (envelope / threshold[:, None]).log10()
-    above, below = signal.ss2tf(model.HOLD, model.DRIVE[:, None], model.HOLD[:1], model.DRIVE[:1, None])
-    response = signal.lfilter(above[0], below, signal.unit_impulse(min(length, 2**16)))
-    out = torch.where(heard, 2 * (drive - _causal(drive, _like(response, bands)[None])), 0 * bands[0]).relu()
-    planes = [out]
-    if len(bands) > 1:  # Where the two shifts leave motion but no envelope, the motion passes as it is.
-        sounds = bands * (bands.abs() > _ROUNDING * bands[0].max())
-        motion = torch.where(sounds[0] == 0, sounds[1].detach(), sounds[1] * out / envelope)
-        planes.append(motion + noise.T.repeat(1, math.ceil(length / len(noise)))[:, :length])
-    return shifted(torch.stack(planes), -shifts[-1])
+    length, least, precise = bands.size(3), threshold[..., None], bands.dtype == torch.float64
+    heard, *moving = shifted(bands, shifts[:, :-1]).unbind(1)
+    envelope = heard.clamp(min=least)
+    response = constant(bands, _adaptation)[: min(length, 2**16 if precise else 2**15)]
+    planes = [(by_fft((envelope / least).log10(), 20 * response) * (heard > least)).relu()]
+    for motion in moving:  # Where the two shifts leave motion but no envelope, the motion passes as it is.
+        rounding = (1e-14 if precise else 1e-7) * heard.detach().amax((1, 2), keepdim=True)  # the FFT's, in silence
+        sounds = motion * (motion.detach().abs() > rounding)
+        hiss = noise.mT.repeat(1, 1, math.ceil(length / noise.size(1)))[..., :length]
+        planes.append(torch.where(heard <= rounding, sounds.detach(), sounds * (planes[0] / envelope)) + hiss)
+    return shifted(torch.stack(planes, 1), -shifts[:, -1:])
 
 
 def correlate(estimate: Tensor, target: Tensor, reach: int) -> Tensor:
     """``sum_n target[n] estimate[n + lag]`` in each row, for lags from ``-reach`` to ``reach - 1``."""
     size = 1 << (target.size(-1) + reach).bit_length()
-    circle = torch.fft.irfft(torch.fft.rfft(estimate, size) * torch.fft.rfft(target, size).conj(), size)
-    return torch.cat([circle[..., size - reach :], circle[..., :reach]], -1)
+    spectra = torch.fft.rfft(functional.pad(estimate, (reach, size - reach - estimate.size(-1))))
+    return torch.fft.irfft(spectra * torch.fft.rfft(target, size).conj(), size)[..., : 2 * reach]
 
 
-def cohere(estimate: Tensor, target: Tensor) -> Tensor:
-    """``(3, BANDS, frames)``: each tile's coherence, the target's amplitude, and the lag.
+def _tile_table() -> ndarray:
+    """For the first, a middle and the last tile: its window, which of its samples are real, and its overlaps."""
+    windows, overlaps = model.tile_windows()
+    return np.hstack([windows, np.arange(model.TILE) < np.array([[0.5], [1], [0.5]]) * model.TILE, overlaps])
+
+
+def cohere(estimate: Tensor, target: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """``(B, 3, BANDS, frames)``: each tile's coherence, the target's amplitude, and the lag.
 
     The coherence is the greatest normalised correlation within ``TILE_REACH``. It is 0 where the target is not audible.
     """
     half, reach = model.TILE // 2, model.TILE_REACH
-    kinds = [0, *[1] * (target.size(1) // half - 2), 2]
-    windows, overlaps = (_like(table[kinds], target) for table in model.tile_windows())
-    inside = _like(np.arange(model.TILE) < np.where(np.equal(kinds, 1), model.TILE, half)[:, None], target)
-    tiles = functional.pad(torch.stack([estimate, target]), (0, half)).unfold(2, model.TILE, half) * windows
-    tiles = (tiles - tiles.sum(3, keepdim=True) / inside.sum(1, keepdim=True)) * inside
-    own, theirs = tiles.square().sum(3) / overlaps[:, reach]
-    best, lag = (correlate(tiles[0], tiles[1], reach + 1)[..., 1:] / overlaps).abs().max(2)
-    amplitude = (2 * theirs).sqrt()
+    frames = torch.arange(target.size(2) // half, device=target.device)[None]
+    counts = frames.size(1) if lengths is None else lengths // half
+    rows = constant(target, _tile_table)[frames.clamp(max=1) + (frames == counts - 1)][:, None]
+    windows, inside, overlaps = rows.split([model.TILE, model.TILE, 2 * reach + 1], 3)
+    shares = inside / inside.sum(3, keepdim=True)
+
+    def tiled(motions: Tensor) -> tuple[Tensor, Tensor]:
+        tiles = functional.pad(motions, (0, half)).unfold(2, model.TILE, half) * windows
+        tiles = torch.addcmul(tiles, tiles.sum(3, keepdim=True), shares, value=-1)
+        return tiles, tiles.square().sum(3) / overlaps[..., reach]
+
+    (ours, own), (others, theirs) = tiled(estimate), tiled(target)
+    best, lag = (correlate(ours, others, reach + 1)[..., 1:] / overlaps).abs().max(3)
+    amplitude = within((2 * theirs).sqrt(), None if lengths is None else lengths // half)
     counted = (amplitude > model.AUDIBLE) & (own > 1e-30)
-    found = torch.where(counted, best / torch.where(counted, own * theirs, 1.0).sqrt(), 0.0).clamp(max=1)
-    return torch.stack([found, amplitude, counted * (lag - reach)])
+    found = (counted * best * torch.where(counted, own * theirs, 1.0).rsqrt()).clamp(max=1)
+    return torch.stack([found, amplitude, counted * (lag - reach)], 1)

@@ -32,7 +32,7 @@ def _tiles(x: Tensor, filters: int, framing: Framing) -> Iterator[tuple[slice, s
 
 def _precise(x: Tensor, slopes: Slopes) -> Tensor:
     """The audio in float64, if its gradient needs that. Off the CPU, finding out would stall the device."""
-    return x.to(widest(x.device)) if slopes.audio and (not x.is_cpu or steep(x, _LOUD)) else x
+    return x.to(widest(x.device)) if slopes.audio and (not x.is_cpu or steep(x, _LOUD).any()) else x
 
 
 def _complex_taps(packed: Tensor, size: int, dtype: torch.dtype, slopes: Slopes) -> list[Tensor]:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from ...backends.precision import for_products
 from ...core import streams
-from ...core.filters import unpack
+from ...core.filters import Filters, unpack
 
 FLOOR = 1e-10  # Compression adds this to each energy: 100 dB under full scale.
 
@@ -60,6 +60,12 @@ class Slopes(NamedTuple):
     shape: bool = False
     audio: bool = False
 
+    @staticmethod
+    def wanted(x: Tensor, filters: Filters) -> "Slopes":
+        """Those for which this audio and these filters want gradients."""
+        order = filters.order.requires_grad or (filters.chirp is not None and filters.chirp.requires_grad)
+        return Slopes(order, filters.decay.requires_grad or filters.omega.requires_grad, x.requires_grad)
+
     def planes(self, packed: Tensor) -> int:
         """How many slopes there are for these filters, each the size of the frames."""
         return self.order * (1 + (unpack(packed).chirp is not None)) + 2 * self.shape
@@ -95,14 +101,14 @@ def runs(lags: list[int], filters: int) -> list[tuple[int, int, int]]:
 
 
 def steep(x: Tensor, loud: float) -> Tensor:
-    """Does ``(B, T)`` audio have both a peak over ``loud`` and a stretch of silence?
+    """Does each item of ``(B, T)`` audio have both a peak over ``loud`` and a stretch of silence?
 
     Compression then takes its gradient from frames 150 dB and more under that peak, which only direct convolution and
     float64 get right.
     """
     blocks = functional.pad(x.abs(), (0, -x.size(1) % 64), value=loud).unflatten(1, (-1, 64)).amax(2)
     peak = blocks.amax(1)
-    return ((peak > loud) & (blocks.amin(1) < 1e-5 * peak)).any()
+    return (peak > loud) & (blocks.amin(1) < 1e-5 * peak)
 
 
 def window(win: int, like: Tensor) -> Tensor:

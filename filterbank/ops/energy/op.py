@@ -4,6 +4,7 @@
 ``size`` is an open recipe's ``found``.
 """
 
+import math
 from typing import Any, Protocol
 
 import torch
@@ -111,7 +112,7 @@ def _filter_gradients(grad: Tensor, packed: Tensor, out: Tensor, planes: Tensor,
     amplitude, zero = unpack(packed).amplitude, torch.zeros_like(along)
     return pack(
         Filters(
-            amplitude=torch.where(amplitude == 0, 0.0, 2 * along / torch.where(amplitude == 0, 1.0, amplitude)),
+            amplitude=torch.addcdiv(zero, along, torch.where(amplitude == 0, math.inf, amplitude), value=2),
             order=found[0] if slopes.order else zero,
             decay=found[-2] if slopes.shape else zero,
             omega=found[-1] if slopes.shape else zero,

@@ -29,9 +29,5 @@ def _eager(x: Tensor, recipe: Recipe, framing: Framing, engine: str) -> Tensor:
             return fft.differentiable(x, packed, framing)
         if not modes.wants_grad(x, packed):
             return op.energy(x, packed, op.listed(framing), recipe.found, backend)
-        slopes = Slopes(
-            order=filters.order.requires_grad or (filters.chirp is not None and filters.chirp.requires_grad),
-            shape=filters.decay.requires_grad or filters.omega.requires_grad,
-            audio=x.requires_grad,
-        )
+        slopes = Slopes.wanted(x, filters)
         return op.energy_train(x, packed, op.listed(framing), recipe.found, list(slopes), backend)[0]

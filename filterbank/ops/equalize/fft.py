@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from ...backends import modes
+from ...backends.precision import product
 from ...core.sizes import fft_size
 from .bands import inverse_rfft
 
@@ -22,7 +23,7 @@ def equalize(x: Tensor, gains: Tensor, bands: Tensor, hop: int) -> Tensor:
     padded = functional.pad(x, (hop, size - width + 1 - hop))
     places = torch.arange(gains.size(2), device=x.device)[:, None] * hop + torch.arange(size, device=x.device)
     blocks = padded.index_select(1, places.flatten()).unflatten(1, (-1, size))
-    response = gains.transpose(1, 2) @ _responses(bands, size)
+    response = product(gains.transpose(1, 2), _responses(bands, size))
     spectra = torch.view_as_real(torch.fft.rfft(blocks)) * response[..., None]
     return _faded(inverse_rfft(spectra), width // 2, hop)
 
@@ -41,7 +42,7 @@ def eager(x: Tensor, gains: Tensor, bands: Tensor, hop: int) -> Tensor:
     padded, items = functional.pad(x, (hop, size - width + 1 - hop)), max(room // (hops + 1), 1)
 
     def tile(samples: Tensor, frames: Tensor, responses: Tensor) -> Tensor:
-        spectra = torch.fft.rfft(samples.unfold(1, size, hop)) * (frames.transpose(1, 2) @ responses)
+        spectra = torch.fft.rfft(samples.unfold(1, size, hop)) * product(frames.transpose(1, 2), responses)
         return _faded(torch.fft.irfft(spectra, size), width // 2, hop)
 
     again = modes.wants_grad(x, gains, bands) and 4 * size > len(bands) * hop

@@ -1,4 +1,4 @@
-"""The PCEN scan and its backward, one program per row. The work is small, so it is done in float64."""
+"""The PCEN scan and its backward, one program per row. It is all float32, as most GPUs are slow in float64."""
 
 from typing import Any
 
@@ -27,10 +27,33 @@ def _scan(values: tl.tensor, keep: tl.tensor, carry: tl.tensor, valid: tl.tensor
 
 
 @triton.jit
+def _log1p(x: tl.tensor) -> tl.tensor:
+    """By the series of atanh, where the sum with 1 would lose digits."""
+    u = x / (2 + x)
+    return tl.where(tl.abs(x) < 0.25, 2 * u * (1 + u * u * (1 / 3 + u * u * (1 / 5 + u * u / 7))), tl.log(1 + x))
+
+
+@triton.jit
+def _bend(x: tl.tensor) -> tl.tensor:
+    """``1 / x - 1 / expm1(x)``, which is 1/2 at 0."""
+    near = 0.5 - x * (1 / 12 - x * x * (1 / 720 - x * x / 30240))
+    far = tl.where(tl.abs(x) < 0.5, 1.0, x)
+    return tl.where(tl.abs(x) < 0.5, near, 1 / far - 1 / (tl.exp(tl.minimum(far, 80.0)) - 1))
+
+
+@triton.jit
+def _expm1(x: tl.tensor) -> tl.tensor:
+    near = tl.where(tl.abs(x) < 0.5, x, 0.0)
+    return tl.where(tl.abs(x) < 0.5, near / (1 - near * _bend(near)), tl.exp(x) - 1)
+
+
+@triton.jit
 def _settings(values: tl.tensor, filters: tl.tensor) -> tl.tuple:
+    """What the smoother keeps of its total at each frame, the rate of its decay, and the other three values."""
     at = values + tl.program_id(0) % filters
-    keep, alpha = tl.maximum(1 - tl.load(at), 1e-30).to(tl.float64), tl.load(at + filters).to(tl.float64)
-    return keep, alpha, tl.load(at + 2 * filters).to(tl.float64), tl.load(at + 3 * filters).to(tl.float64)
+    keep = tl.maximum(1 - tl.load(at), 1e-30)
+    rate = -tl.where(keep > 0.5, _log1p(tl.maximum(keep, 0.5) - 1), tl.log(keep))
+    return keep, rate, tl.load(at + filters), tl.load(at + 2 * filters), tl.load(at + 3 * filters)
 
 
 @triton.jit
@@ -39,14 +62,14 @@ def forward(
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
-    keep, alpha, delta, root = _settings(values, filters)
+    keep, rate, alpha, delta, root = _settings(values, filters)
     carry = keep * 0
     for first in range(0, frames, BLOCK):
         t = first + tl.arange(0, BLOCK)
-        e = tl.load(energy + row * frames + t, t < frames, 0.0).to(tl.float64)
+        e = tl.load(energy + row * frames + t, t < frames, 0.0)
         totals, carry = _scan(e, keep, carry, t < frames)
-        level = eps + totals * (1 - keep) / (1 - tl.exp(tl.log(keep) * (t.to(tl.float64) + 1)))
-        rise = tl.exp(root * tl.log(1 + e * tl.exp(-alpha * tl.log(level)) / delta)) - 1
+        level = eps + totals * (keep - 1) / _expm1(-rate * (t + 1))
+        rise = _expm1(root * _log1p(e * tl.exp(-alpha * tl.log(level)) / delta))
         tl.store(out + row * frames + t, tl.exp(root * tl.log(delta)) * rise, t < frames)
 
 
@@ -56,27 +79,28 @@ def backward(
     filters: tl.tensor, frames: tl.tensor, eps: tl.tensor, FOR_ENERGY: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
-    keep, alpha, delta, root = _settings(values, filters)
+    keep, rate, alpha, delta, root = _settings(values, filters)
     carry, offset = keep * 0, tl.exp(root * tl.log(delta))
     for first in range(0, frames, BLOCK):
         t = first + tl.arange(0, BLOCK)
-        totals, carry = _scan(
-            tl.load(energy + row * frames + t, t < frames, 0.0).to(tl.float64), keep, carry, t < frames
-        )
+        totals, carry = _scan(tl.load(energy + row * frames + t, t < frames, 0.0), keep, carry, t < frames)
         tl.store(kept + row * frames + t, totals, t < frames)
     tl.debug_barrier()
     carry, by_keep, by_alpha, by_delta, by_root = keep * 0, keep * 0, keep * 0, keep * 0, keep * 0
     for first in range(0, frames, BLOCK):
         t = frames - 1 - first - tl.arange(0, BLOCK)
-        at, n = row * frames + t, tl.maximum(t + 1, 1).to(tl.float64)
-        e, g = tl.load(energy + at, t >= 0, 0.0).to(tl.float64), offset * tl.load(grad + at, t >= 0, 0.0)
+        at, n = row * frames + t, tl.maximum(t + 1, 1).to(tl.float32)
+        e, g = tl.load(energy + at, t >= 0, 0.0), offset * tl.load(grad + at, t >= 0, 0.0)
         totals, earlier = tl.load(kept + at, t >= 0, 0.0), tl.load(kept + at - 1, t >= 1, 0.0)
-        faded = tl.exp(tl.log(keep) * (n - 1))
-        inverse, slope = (1 - keep) / (1 - faded * keep), 1 / (1 - keep) - n * faded / (1 - faded * keep)
+        # The weights' sum is 1 / inverse, and its logarithm has this slope in keep. The plain form cancels near 1.
+        inverse = (keep - 1) / _expm1(-rate * n)
+        plain = (1 - n * tl.exp(-rate * (n - 1)) * inverse) / (1 - keep)
+        slope = tl.where(keep > 0.9, (n * _bend(n * rate) - _bend(rate)) / keep, plain)
         level = eps + totals * inverse
         gain = tl.exp(-alpha * tl.log(level)) / delta
         ratio = e * gain
-        power = tl.exp(root * tl.log(1 + ratio))
+        rise = _expm1(root * _log1p(ratio))
+        power = 1 + rise
         by_ratio = g * root * power / (1 + ratio)
         smoothed = -alpha * by_ratio * ratio * inverse / level
         later, carry = _scan(smoothed, keep, carry, t >= 0)
@@ -84,8 +108,8 @@ def backward(
             tl.store(by_energy + at, by_ratio * gain + later, t >= 0)
         by_keep += tl.sum(later * earlier - smoothed * slope * totals)
         by_alpha -= tl.sum(by_ratio * ratio * tl.log(level))
-        by_delta += tl.sum(g * root * (power - 1) - by_ratio * ratio) / delta
-        by_root += tl.sum(g * (tl.log(delta) * (power - 1) + tl.log(1 + ratio) * power))
+        by_delta += tl.sum(g * root * rise - by_ratio * ratio) / delta
+        by_root += tl.sum(g * (tl.log(delta) * rise + _log1p(ratio) * power))
     target = by_values + row // filters * 4 * filters + row % filters
     tl.store(target, -by_keep)
     tl.store(target + filters, by_alpha)

@@ -1,7 +1,5 @@
 """A recipe's taps, and its norms."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -37,9 +35,7 @@ def evened(recipe: Recipe, engine: str) -> Recipe:
     analytic output off by as much as 3 dB. A filter that is over 0.8 dB off gets the norm "analytic" instead. One
     that is under 0.4 dB off is left alone, and between the two it changes gradually.
     """
-    peak = _log_norm(recipe, "peak", engine)
-    off = _log_norm(recipe, "analytic", engine) - peak
-    return _divided(recipe, peak + off * (off.abs() * (20 / math.log(10) / 0.4) - 1).clamp(0, 1))
+    return _divided(recipe, _log_norm(recipe, "even", engine))
 
 
 def _divided(recipe: Recipe, log_norm: Tensor) -> Recipe:
@@ -51,9 +47,6 @@ def _divided(recipe: Recipe, log_norm: Tensor) -> Recipe:
 def _log_norm(recipe: Recipe, norm: str, engine: str) -> Tensor:
     if not torch.jit.is_scripting():
         backend, filters = _choose(recipe, engine), recipe.filters
-        if backend != "reference" and norm == "analytic":  # The envelope's sum is its own response at 0 Hz.
-            still = filters._replace(omega=0 * filters.omega, phase=0 * filters.phase)
-            return op.log_norm(pack(still), recipe.size, recipe.found, "peak", backend)[0] - math.log(2)
         if backend != "reference" or recipe.found is not None:
             return op.log_norm(pack(filters), recipe.size, recipe.found, norm, backend.replace("reference", "plain"))[0]
     return reference.log_norm(Recipe(recipe.filters, recipe.size, norm, recipe.ends, None))

@@ -13,6 +13,7 @@ from ...backends.cpu.runtime import array, empty, helper, inline, kernel
 from ...backends.cpu.simd import pointer
 from ...core.filters import Filters, Recipe
 
+_EVEN, _PER_NEPER = 2, 20 / math.log(10) / 0.4  # steps of 0.4 dB
 _SERIES = tuple(1 / math.factorial(power) for power in range(15, -1, -1))
 
 
@@ -72,20 +73,20 @@ def _carrier(cos: Any, sin: Any, omega: float, phase: float, count: int) -> None
 
 
 @kernel
-def _log_norm(out: ndarray, slopes: Any, filters: Any, log_n: ndarray, energy: bool, work: ndarray) -> None:
+def _log_norm(out: ndarray, slopes: Any, filters: Any, log_n: ndarray, energy: bool, mode: int, work: ndarray) -> None:
     env, cos, sin = pointer(work, 0), pointer(work, len(log_n)), pointer(work, 2 * len(log_n))
     for c in range(len(out)):
         order, decay, omega, phase = filters.order[c], filters.decay[c], filters.omega[c], filters.phase[c]
         end, peak = envelope(env, order, decay, log_n, 30.0)
         _carrier(cos, sin, omega, phase, end)
         # Sums of w cos^2 (a), w cos sin (b) and w (s), plain and weighted by n and by log n.
-        a = b = s = an = bn = sn = al = bl = 0.0
+        a = b = s = an = bn = sn = al = bl = sl = 0.0
         for k in range(end):
             w = env[k] * env[k] if energy else env[k]
             even, odd, n = w * cos[k] * cos[k], w * cos[k] * sin[k], k + 1.0
             a, b, s = a + even, b + odd, s + w
             an, bn, sn = an + n * even, bn + n * odd, sn + n * w
-            al, bl = al + log_n[k] * even, bl + log_n[k] * odd
+            al, bl, sl = al + log_n[k] * even, bl + log_n[k] * odd, sl + log_n[k] * w
         if energy:
             square = a + 1e-36
             by_order, by_decay, by_omega, by_phase = al, -an, -bn, -b
@@ -93,10 +94,15 @@ def _log_norm(out: ndarray, slopes: Any, filters: Any, log_n: ndarray, energy: b
             square = a * a + b * b + 1e-36
             by_order, by_decay = a * al + b * bl, -a * an - b * bn
             by_omega, by_phase = b * (2 * an - sn) - 2 * a * bn, -b * s
-        out[c] = peak + 0.5 * math.log(square)
-        slopes.order[c] = by_order / square + math.log(decay / order)
-        slopes.decay[c] = by_decay / square + order / decay
-        slopes.omega[c], slopes.phase[c] = by_omega / square, by_phase / square
+        # The analytic norm is half the envelope's sum. `share` of the way to it is taken, which has the slope `pull`.
+        off = math.log(s / 2) - 0.5 * math.log(square)
+        ramp = abs(off) * _PER_NEPER if mode == _EVEN else 2.0 * mode
+        share = min(max(ramp - 1, 0.0), 1.0)
+        pull = share + (ramp if 1 < ramp < 2 else 0.0)
+        out[c], own = peak + 0.5 * math.log(square) + share * off, (1 - pull) / square
+        slopes.order[c] = by_order * own + pull * sl / s + math.log(decay / order)
+        slopes.decay[c] = by_decay * own - pull * sn / s + order / decay
+        slopes.omega[c], slopes.phase[c] = by_omega * own, by_phase * own
 
 
 @kernel
@@ -144,7 +150,10 @@ def supports(x: Tensor, recipe: Recipe) -> bool:
 
 def log_norm(packed: Tensor, size: int, norm: str) -> tuple[Tensor, Tensor]:
     out, slopes = empty(packed.size(1), np.float64), np.zeros(packed.shape)
-    _log_norm(out, fields(slopes), fields(array(packed)), logs(size), norm == "energy", empty(3 * size, np.float64))
+    mode = {"analytic": 1, "even": _EVEN}.get(norm, 0)
+    _log_norm(
+        out, fields(slopes), fields(array(packed)), logs(size), norm == "energy", mode, empty(3 * size, np.float64)
+    )
     return torch.from_numpy(out), torch.from_numpy(slopes)
 
 

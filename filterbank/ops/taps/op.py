@@ -16,7 +16,7 @@ class Backend(Protocol):
         """Can it make these taps, on the device and in the dtype of ``x``?"""
 
     def log_norm(self, packed: Tensor, size: int, norm: str) -> tuple[Tensor, Tensor]:
-        """``log Z``, and its slopes, packed like the filters."""
+        """``log Z``, and its slopes, packed like the filters. The norm may also be "even"."""
 
     def taps(self, packed: Tensor, size: int, analytic: bool, dtype: torch.dtype) -> Tensor:
         """As ``reference.parts``, with ``Z = 1``."""

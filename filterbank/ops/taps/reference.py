@@ -1,5 +1,7 @@
 """Taps and norms in plain torch. This also serves scripting, tracing and export."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -25,11 +27,16 @@ def _norm(recipe: Recipe, curve: Tensor, angle: Tensor, n: Tensor) -> Tensor:
 
 
 def log_norm(recipe: Recipe) -> Tensor:
-    """``log Z`` of the unit envelope times its carrier, for a norm other than "none"."""
+    """``log Z`` of the unit envelope times its carrier, for a norm other than "none". See ``evened`` for "even"."""
     filters = recipe.filters
     n = gammatone.sample_numbers(recipe.size, filters.order)
     curve, peak = gammatone.envelope(filters.order, filters.decay, n)
-    return peak + torch.log(_norm(recipe, curve, gammatone.angle(filters, n), n))
+    angle = gammatone.angle(filters, n)
+    log = torch.log(_norm(recipe, curve, angle, n))
+    if recipe.norm == "even":
+        off = torch.log(_norm(Recipe(filters, recipe.size, "analytic", recipe.ends, None), curve, angle, n)) - log
+        log = log + off * (off.abs() * (20 / math.log(10) / 0.4) - 1).clamp(0, 1)
+    return peak + log
 
 
 def parts(recipe: Recipe, analytic: bool) -> Tensor:

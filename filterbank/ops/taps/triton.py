@@ -3,6 +3,8 @@
 The kernels' ``table`` is packed :class:`Filters`, and their ``shape`` is the same without the row of amplitudes.
 """
 
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -13,6 +15,7 @@ from ...core.filters import Recipe, unpack
 from . import reference
 
 BLOCK = tl.constexpr(512)
+_PER_NEPER = tl.constexpr(20 / math.log(10) / 0.4)  # steps of 0.4 dB
 
 
 @triton.jit
@@ -37,31 +40,38 @@ def _waves(shape: tl.tensor, filters: tl.tensor, size: tl.tensor, k: tl.tensor) 
 
 @triton.jit
 def norms(
-    out: tl.tensor, slopes: tl.tensor, shape: tl.tensor, filters: tl.tensor, size: tl.tensor, ENERGY: tl.constexpr
+    out: tl.tensor, slopes: tl.tensor, shape: tl.tensor, filters: tl.tensor, size: tl.tensor, NORM: tl.constexpr
 ) -> None:
     c = tl.program_id(0)
     order, decay = tl.load(shape + c), tl.load(shape + filters + c)
     zero = tl.zeros((BLOCK,), tl.float64)
-    a, b, s, an, bn, sn, al, bl = zero, zero, zero, zero, zero, zero, zero, zero
+    a, b, s, an, bn, sn, al, bl, sl = zero, zero, zero, zero, zero, zero, zero, zero, zero
     for first in range(0, size, BLOCK):
         n, w, cos, sin = _waves(shape + c, filters, size, first + tl.arange(0, BLOCK))
-        if ENERGY:
+        if NORM == "energy":
             w = w * w
         even, odd = w * cos * cos, w * cos * sin
         a, b, s, an, bn, sn = a + even, b + odd, s + w, an + n * even, bn + n * odd, sn + n * w
-        al, bl = al + tl.log(n) * even, bl + tl.log(n) * odd
+        al, bl, sl = al + tl.log(n) * even, bl + tl.log(n) * odd, sl + tl.log(n) * w
     a, b, s, an, bn, sn = tl.sum(a), tl.sum(b), tl.sum(s), tl.sum(an), tl.sum(bn), tl.sum(sn)
-    al, bl = tl.sum(al), tl.sum(bl)
-    if ENERGY:
+    al, bl, sl = tl.sum(al), tl.sum(bl), tl.sum(sl)
+    if NORM == "energy":
         square, by_order, by_decay, by_omega, by_phase = a + 1e-36, al, -an, -bn, -b
     else:
         square, by_order, by_decay = a * a + b * b + 1e-36, a * al + b * bl, -a * an - b * bn
         by_omega, by_phase = b * (2 * an - sn) - 2 * a * bn, -b * s
-    tl.store(out + c, log_peak(order, decay, size) + 0.5 * tl.log(square))
-    tl.store(slopes + c, by_order / square + tl.log(decay / order))
-    tl.store(slopes + filters + c, by_decay / square + order / decay)
-    tl.store(slopes + 2 * filters + c, by_omega / square)
-    tl.store(slopes + 3 * filters + c, by_phase / square)
+    # The analytic norm is half the envelope's sum. `share` of the way to it is taken, which has the slope `pull`.
+    off = tl.log(s / 2) - 0.5 * tl.log(square)
+    ramp = tl.abs(off) * _PER_NEPER if NORM == "even" else off * 0 + 2 * (NORM == "analytic")
+    share = tl.minimum(tl.maximum(ramp - 1, 0.0), 1.0)
+    pull = share + tl.where((ramp > 1) & (ramp < 2), ramp, 0.0)
+    own = (1 - pull) / square
+    tl.store(out + c, log_peak(order, decay, size) + 0.5 * tl.log(square) + share * off)
+    tl.store(slopes + c, 0.0)
+    tl.store(slopes + filters + c, by_order * own + pull * sl / s + tl.log(decay / order))
+    tl.store(slopes + 2 * filters + c, by_decay * own - pull * sn / s + order / decay)
+    tl.store(slopes + 3 * filters + c, by_omega * own)
+    tl.store(slopes + 4 * filters + c, by_phase * own)
 
 
 @triton.jit
@@ -110,9 +120,9 @@ def supports(x: Tensor, recipe: Recipe) -> bool:
 
 def log_norm(packed: Tensor, size: int, norm: str) -> tuple[Tensor, Tensor]:
     count = packed.size(1)
-    out, slopes = packed.new_empty(count), packed.new_zeros(packed.shape)
-    tensors = {"out": out, "slopes": slopes[1:], "shape": packed[1:].contiguous()}
-    launch(norms, count, **tensors, filters=count, size=size, ENERGY=norm == "energy", num_warps=16)
+    out, slopes = packed.new_empty(count), packed.new_empty(packed.shape)
+    tensors = {"out": out, "slopes": slopes, "shape": packed[1:].contiguous()}
+    launch(norms, count, **tensors, filters=count, size=size, NORM=norm, num_warps=16)
     return out, slopes
 
 
@@ -134,8 +144,8 @@ def check(device: torch.device) -> None:
     """Raise unless the kernels agree with the reference on this device."""
     packed, grad = sample_filters(2.5, 0.2).requires_grad_(), sample(1, 2, 64)
     there = packed.detach().to(device)
-    want = reference.log_norm(Recipe(unpack(packed), 64, "peak", []))
-    agree(log_norm(there, 64, "peak"), [want, *torch.autograd.grad(want.sum(), packed)], 1e-6)
+    want = reference.log_norm(Recipe(unpack(packed), 64, "even", []))
+    agree(log_norm(there, 64, "even"), [want, *torch.autograd.grad(want.sum(), packed)], 1e-6)
     want = reference.parts(Recipe(unpack(packed), 64, "none", []), False)
     found = taps(there, 64, False, torch.float32), gradients(grad.to(device), there)
     agree(found, [want, *torch.autograd.grad(want, packed, grad.double())], 1e-6)

@@ -22,15 +22,15 @@ def supports(signal: Tensor) -> bool:
 
 
 def _arrays(*values: Any) -> list[Any]:
-    return [array(value) if isinstance(value, Tensor) else value for value in values]
+    return [array(value)[0] if isinstance(value, Tensor) else value for value in values]
 
 
 def forward(name: str, signal: Tensor, other: Tensor, rest: list[Any]) -> Tensor:
-    return torch.from_numpy(_STAGES[name][0](*_arrays(signal, other, *rest)))
+    return torch.from_numpy(_STAGES[name][0](*_arrays(signal, other, *rest))[None])
 
 
 def gradients(
     name: str, grad: Tensor, out: Tensor, signal: Tensor, other: Tensor, rest: list[Any]
 ) -> tuple[Tensor, Tensor]:
     own, radii = _STAGES[name][1](*_arrays(grad, out, signal, other, *rest))
-    return torch.from_numpy(own), other.new_empty(0) if radii is None else torch.from_numpy(radii)
+    return torch.from_numpy(own[None]), other.new_empty(0) if radii is None else torch.from_numpy(radii[None])

@@ -70,7 +70,7 @@ def _unfitted(plan: Design, packed: Tensor, framing: Framing) -> tuple[Tensor, F
 
 
 def _too_steep(x: Tensor, slopes: Slopes) -> bool:
-    return slopes.audio and max(array(x).max(), -array(x).min()) > LOUD and bool(steep(x, LOUD))
+    return slopes.audio and max(array(x).max(), -array(x).min()) > LOUD and bool(steep(x, LOUD).any())
 
 
 def supports(x: Tensor, recipe: Recipe, framing: Framing) -> bool:

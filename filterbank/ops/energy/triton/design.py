@@ -129,14 +129,14 @@ def _solve(
     return poles, mixture, log_gain, passed
 
 
-@triton.jit(do_not_specialize=["filters", "size", "win", "few"])
+@triton.jit(do_not_specialize=["filters", "size", "win", "few", "always"])
 def design(
-    out: tl.tensor, taps: tl.tensor, table: tl.tensor, exact: tl.tensor, filters: tl.tensor, size: tl.tensor,
+    out: tl.tensor, taps: tl.tensor, table: tl.tensor, always: tl.tensor, filters: tl.tensor, size: tl.tensor,
     win: tl.tensor, few: tl.tensor, floor: tl.tensor, log_floor: tl.tensor, tolerance: tl.tensor, in_band: tl.tensor,
     min_share: tl.tensor, depth: tl.tensor, reach: tl.tensor, crowding: tl.tensor, crowding_per_order: tl.tensor,
     slowest: tl.tensor, held: tl.tensor, fraction: tl.tensor, least: tl.tensor,
 ) -> None:  # fmt: skip
-    """Fill a filter's column of ``out``. If no cascade fits, or ``exact`` is set, fill its six rows of ``taps``."""
+    """Fill a filter's column of ``out``. If no cascade fits, or ``always`` is set, fill its six rows of ``taps``."""
     c, k, p = tl.program_id(0), tl.arange(0, 16), tl.arange(0, _POINTS)
     order, decay, omega = (
         tl.load(table + filters + c),
@@ -147,10 +147,7 @@ def design(
     angles = tl.where(p == 0, 0.0, lowest * tl.exp(tl.log(math.pi / lowest) * (p - 1) / (_POINTS - 2)))
     real, imag, memory = _responses(order, decay, size, angles, depth)
 
-    inexact = tl.load(exact) == 0
-    allowed = inexact & (log_peak(order, decay, size) > _FAINTEST)
-    memory = tl.where(inexact, memory, size)
-
+    allowed = log_peak(order, decay, size) > _FAINTEST
     column, found = out + c, 0
     fit = floor, log_floor, tolerance, in_band, min_share
     law = reach, crowding, crowding_per_order, slowest, held, fraction, least
@@ -173,7 +170,7 @@ def design(
     tl.store(column + filters * (TURN + 1), tl.sin(omega * CHUNK))
     tl.store(column + filters * SECTIONS, found)
     tl.store(column + filters * MEMORY, memory)
-    if found == 0:
+    if (found == 0) | (always != 0):
         for first in range(0, size, 256):
             j = first + tl.arange(0, 256)
             n = (j + 1).to(tl.float64)

@@ -1,4 +1,4 @@
-"""Frames by direct convolution, for the filters that no cascade fits. For all others its programs end at once."""
+"""Frames by direct convolution, for the filters that no cascade fits, and for the items flagged in ``exact``."""
 
 import triton
 import triton.language as tl
@@ -20,26 +20,30 @@ def _bands(
     return real, filter_rows(zero, signal, length, origin, rows, taps + size, end, False, 32)
 
 
-@triton.jit(do_not_specialize=[*SIZES, "size"])
+@triton.jit(do_not_specialize=[*SIZES, "size", "step"])
 def direct(
     out: tl.tensor, other: tl.tensor, x: tl.tensor, taps: tl.tensor, coefficients: tl.tensor, window: tl.tensor,
     items: tl.tensor, filters: tl.tensor, size: tl.tensor, length: tl.tensor, hop: tl.tensor, win: tl.tensor,
     end: tl.tensor, count: tl.tensor, BY_ORDER: tl.constexpr, BY_SHAPE: tl.constexpr, ADJOINT: tl.constexpr,
+    lags: tl.tensor, exact: tl.tensor, step: tl.tensor,
 ) -> None:  # fmt: skip
     """Write energies to ``out`` and slopes to ``other``; or, if ``ADJOINT``, add to ``out`` the input's share of the
     gradient ``other``. A tile's rows are frames, and its columns a piece of the window."""
     c, worker = tl.program_id(0) % filters, (tl.program_id(0) // filters).to(tl.int64)
-    if tl.load(coefficients + filters * SECTIONS + c) == 0:
-        memory, own = tl.load(coefficients + filters * MEMORY + c).to(tl.int32), taps + c * 6 * size
-        tiles, plane = tl.cdiv(wide(count), FRAMES), wide(items) * filters * count
-        i, j = tl.arange(0, FRAMES), tl.arange(0, WIDTH)
-        for task in range(worker, items * tiles, tl.num_programs(0) // filters):
-            item, low = task // tiles, task % tiles * FRAMES
+    unfitted, own = tl.load(coefficients + filters * SECTIONS + c) == 0, taps + c * 6 * size
+    tiles, plane = tl.cdiv(wide(count), FRAMES), wide(items) * filters * count
+    first_end = wide(end) - tl.load(lags + c)
+    i, j = tl.arange(0, FRAMES), tl.arange(0, WIDTH)
+    for task in range(worker, items * tiles, tl.num_programs(0) // filters):
+        item, low = task // tiles, task % tiles * FRAMES
+        whole = tl.load(exact + item * step) != 0
+        if unfitted | whole:
+            memory = tl.where(whole, size, tl.load(coefficients + filters * MEMORY + c).to(tl.int32))
             signal, at, real_frame = x + item * length, (item * filters + c) * count + low + i, low + i < count
             zero = tl.zeros((FRAMES,), tl.float32)
             power, by_order, by_decay, by_omega = zero, zero, zero, zero
             for piece in range(0, win, WIDTH):
-                origin = end + low * hop - win + piece
+                origin = first_end + low * hop - win + piece
                 w = tl.load(window + CHUNK + piece + j, piece + j < win, 0.0)[None, :]
                 a, b = _bands(signal, length, origin, i * hop, own, size, memory)
                 power += tl.sum(w * (a * a + b * b), 1)
@@ -53,9 +57,9 @@ def direct(
                 if ADJOINT:
                     g = 2 * w * tl.load(other + at, real_frame, 0.0)[:, None]
                     for back in range(0, reach(memory) + WIDTH, WIDTH):
-                        lags, places = j[:, None] - j[None, :] + back, i[:, None] * hop + j[None, :] - back
-                        part = tl.dot(g * a, band(own, memory, lags), input_precision="tf32x3")
-                        part = tl.dot(g * b, band(own + size, memory, lags), part, input_precision="tf32x3")
+                        apart, places = j[:, None] - j[None, :] + back, i[:, None] * hop + j[None, :] - back
+                        part = tl.dot(g * a, band(own, memory, apart), input_precision="tf32x3")
+                        part = tl.dot(g * b, band(own + size, memory, apart), part, input_precision="tf32x3")
                         inside = (places >= narrow(-origin)) & (places < narrow(length - origin)) & real_frame[:, None]
                         tl.atomic_add(out + item * length + origin + places, part, inside, sem="relaxed")
             if not ADJOINT:
