@@ -7,7 +7,7 @@ python_or = $(if $(filter file,$(origin PYTHON)),$(1),$(PYTHON))
 NEWEST_PYTHON = 3.14
 OLDEST_PYTHON = 3.11
 
-.PHONY: demo test quick lint docs links newest oldest bench gpu-check
+.PHONY: demo test quick lint docs links newest oldest bench kernels gpu-check
 
 demo: .venv/base
 	$(BIN)/filterbank fit --data.path data/chirps --model.n_filters 8 --model.events_per_second 100
@@ -45,6 +45,11 @@ newest oldest: $(BIN)/uv
 
 bench: .venv/bench
 	$(BIN)/python -m experiments.benchmark
+
+# What can be shown of the Triton kernels without a GPU, in full. `make test` does a part of it.
+kernels: .venv/test
+	$(BIN)/python tests/triton_compile.py 80 89 90 120
+	FILTERBANK_TEST_FRAMINGS=200 $(BIN)/python $(PYTEST) -q tests/test_gpu_without_one.py -k any_framing
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from filterbank import Analysis, Cochleagram, Gammatone, GammatoneSpectrogram, Synthesis
+from filterbank import Analysis, Cochleagram, Gammachirp, Gammatone, GammatoneSpectrogram, Synthesis
 from filterbank.export import export_layer
 
 from . import measure, speech
@@ -154,6 +154,13 @@ def spectrogram() -> None:
         first, second = timed({"ours": forward(ours, x), "plain": forward(plain, x)}, 1, 15).values()
         rows.append([count, first, second, first / second])
     table("GammatoneSpectrogram", ["bands", "ms", "Cochleagram, ms", "ratio"], rows)
+    layers = {chirp: Cochleagram(Gammachirp(16000, chirp=chirp), compression=None) for chirp in (-1, -2, -3)}
+    layers[0], calls = Cochleagram(Gammatone(16000), compression=None), {}
+    for chirp, layer in layers.items():
+        calls |= {(chirp, 0): forward(layer, x), (chirp, 1): forward_backward(afresh(layer), x, layer.parameters())}
+    times = timed(calls, 2, 9)
+    rows = [[f"chirp {chirp}", *(times[chirp, kind] / times[0, kind] for kind in (0, 1))] for chirp in (-1, -2, -3)]
+    table("Gammachirps, over gammatones", ["", "forward", "with backward"], rows)
 
 
 @torch.inference_mode()

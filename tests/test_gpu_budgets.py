@@ -109,7 +109,14 @@ def test_the_losses_and_the_hearing_layers_never_wait(count):
     hearing = fb.HearingLoss(fb.Gammatone(16000), [30] * 6, level=65, hop_length=32, delay=96).to("meta")
     frames, loss = fb.Gammatonegram(fb.Gammatone(16000)).to("meta"), fb.AuditoryLoss(16000)
     loss._weights, loss._thresholds = loss._constants(x.device)  # as a first call on a real device leaves them
-    for call in (hearing, frames, fb.Ear(16000, level=65), lambda x: loss(x, x.detach())):
+    classifier = importlib.import_module("filterbank.training").Classify(16000, ["a", "b"]).to("meta")
+    for call in (
+        hearing,
+        frames,
+        lambda x: classifier(x, x[:, 0].long()),
+        fb.Ear(16000, level=65),
+        lambda x: loss(x, x.detach()),
+    ):
         assert not count(lambda call=call: call(x)).waits
     found = count(lambda: fb.CochleagramLoss(bank)(audio(8, 16000), audio(8, 16000)))
     assert found.launches + 2 * LENGTH_WATCH <= 60, found.torch

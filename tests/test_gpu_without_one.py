@@ -7,13 +7,13 @@ import types
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, error, needs_triton, packed, python, results, uneven_bank
+from helpers import ROOT, error, needs_triton, packed, python, results, uneven_bank, uneven_chirps
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from filterbank import PCEN, Analysis, Cochleagram, Events, InverseAnalysis, Synthesis
 from filterbank.backends import choice
 from filterbank.core.filters import pack
-from filterbank.ops import convolve, energy, pcen, scatter, taps
+from filterbank.ops import bounded, convolve, energy, pcen, scatter, taps
 from filterbank.ops.convolve import Span, fft
 from filterbank.ops.energy import Framing, Slopes
 from filterbank.ops.energy import fft as blockwise
@@ -23,11 +23,12 @@ from filterbank.ops.energy import fft as blockwise
 @pytest.mark.slow
 def test_the_kernels_compile():
     env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    built = [line.split() for line in python(ROOT / "tests/triton_compile.py", "80:i64", env=env).splitlines()]
-    kernels = "measure apply correlate norms fill reduce hann design energy input_gradient direct forward backward"
-    assert {name for _, name, *_ in built} == set(kernels.split())
-    assert all(int(size) > 0 and int(shared) <= 99 * 1024 for _, _, size, shared, _ in built)  # the least of any Ampere
-    assert {name for _, name, *_, tensor_cores in built if tensor_cores == "True"} == {"apply", "correlate", "direct"}
+    built = [line.split()[1:] for line in python(ROOT / "tests/triton_compile.py", "90", env=env).splitlines()]
+    kernels = "bounded measure apply correlate norms fill reduce hann design energy states input_gradient direct forward backward"
+    assert {name for name, *_ in built} == set(kernels.split())
+    assert all(int(shared) <= 99 * 1024 for *_, shared, _ in built)  # the least of any GPU from Ampere on
+    assert {name for name, *_, tensor_cores in built if tensor_cores == "True"} == {"apply", "correlate", "direct"}
+    assert {spills for name, _, spills, *_ in built if name in ("energy", "states", "input_gradient")} == {"0"}
 
 
 @needs_triton
@@ -39,7 +40,6 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
 
     from filterbank.ops.convolve import triton as convolution
     from filterbank.ops.energy import triton as frames
-    from filterbank.ops.energy.triton import cascade, fallback
 
     def sparse(name, *shape):
         return torch.from_file(str(tmp_path / name), shared=True, size=torch.Size(shape).numel()).view(shape)
@@ -51,7 +51,7 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
             patch.setattr(InterpreterBuilder, "set_grid_dim", lambda self, *_: real(self, programs, 1, 1))
             kernel[(1,)](*args, **options)
 
-    items, length, count = 2**25 + 3, 80, 80
+    items, length = 2**25 + 3, 80
     x, out, last = sparse("x", items, length), sparse("out", items, length), items - 1
     x[last], h = torch.randn(length), torch.randn(1, 9)
     ends, alone = torch.tensor([9], dtype=torch.int32), x[last:].clone()
@@ -61,78 +61,28 @@ def test_offsets_past_two_to_the_31(tmp_path, monkeypatch):
     one_program(last, convolution.correlate, items, parts, out, x, ends, items, 1, 1, 1, items, length, length, 0, 64)
     assert parts[last, 0, 0].item() == pytest.approx(float(out[last] @ x[last]), rel=1e-4)
 
-    for size, fits in ((120, True), (9, False)):
-        table, framing = (
-            packed(uneven_bank(1, f_min=3000, kernel_size=size)),
-            Framing(size, 1, 1, 1, count, []),
-        )
-        coefficients, filters, window = frames.prepare(alone, table, framing, Slopes())
-        shape = items, 1, length, 1, 1, 1, count
-        out[last], no_lags = 0, (torch.zeros(3, 1, dtype=torch.int32), 0, 0, False)
-        if fits:
-            one_program(
-                last,
-                cascade.energy,
-                items,
-                out,
-                out,
-                x,
-                table,
-                coefficients,
-                window,
-                *shape,
-                count,
-                8,
-                16,
-                0,
-                0,
-                *no_lags,
-            )
-            back, scratch = sparse("back", items, length), sparse("scratch", items, 2**15 // 2**4)
-            one_program(
-                0,
-                cascade.input_gradient,
-                last,
-                back,
-                out,
-                x,
-                table,
-                coefficients,
-                window,
-                scratch,
-                0,
-                *shape,
-                256,
-                items,
-                8,
-                16,
-                *no_lags,
-            )
-            assert (
-                error(back[last], blockwise.input_gradient(out[last:, None], alone, table, framing, Slopes())[0]) < 1e-3
-            )
-        else:
-            for tile in (2 * last, 2 * last + 1):
-                one_program(
-                    tile,
-                    fallback.direct,
-                    2 * items,
-                    out,
-                    out,
-                    x,
-                    filters,
-                    coefficients,
-                    window,
-                    items,
-                    1,
-                    size,
-                    *shape[2:],
-                    0,
-                    0,
-                    False,
-                    no_lags[0],
-                )
-        assert error(out[last], blockwise.energy(alone, table, framing, Slopes())[0][0, 0]) < 1e-3
+    def last_item(kernel, programs, **arguments):
+        """Make the launch for one item that of the last of many, and run only that item's programs."""
+        if "items" not in arguments:
+            return real(kernel, programs, **arguments)
+        names = [name for name in ("x", "out", "grad", "other", "kept") if name in arguments]
+        many = {name: sparse(f"{kernel.__name__} {name}", items, arguments[name].numel()) for name in names}
+        for name in names:
+            many[name][last] = arguments[name].flatten()
+        more = {"items": items, **many, **({"step": 0} if "step" in arguments else {})}
+        if "tasks" in arguments:  # Its first program takes the first task and then the last.
+            one_program(0, kernel, last, **arguments | more | {"tasks": items})
+        for own in range(0 if "tasks" in arguments else programs):
+            one_program(programs * last + own, kernel, programs * items, **arguments | more)
+        arguments["out"].copy_(many["out"][last].view_as(arguments["out"]))
+
+    real = frames.launch
+    monkeypatch.setattr(frames, "launch", last_item)
+    for size in (120, 9):  # No cascade fits the second.
+        table = packed(uneven_bank(1, f_min=3000, kernel_size=size))
+        call = alone, table, Framing(size, 16, 16, 16, 5, []), Slopes()
+        assert error(found := frames.energy(*call)[0], blockwise.energy(*call)[0]) < 1e-3
+        assert error(frames.input_gradient(found, *call), blockwise.input_gradient(found, *call)) < 1e-3
 
 
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this build of torch can't index fake CUDA tensors")
@@ -186,6 +136,7 @@ def unchecked(monkeypatch):
 def test_the_device_check_accepts_right_kernels_whatever_the_caller_s_mode(unchecked):
     with torch.inference_mode(), torch.autocast("cpu"):
         backends = [op.op.DISPATCH.load("triton").__name__ for op in (taps, convolve, energy, pcen)]
+        backends.append(bounded.DISPATCH.load("triton").__name__)
         assert all(choice._trusted(torch.device("cpu"), backend) for backend in backends)
         assert choice._trusted(torch.device("cpu"), backends[2], 2, True, True, True, True)
     x, h = torch.empty(8, 1, 9), torch.empty(64, 1024)
@@ -247,6 +198,7 @@ def test_the_triton_engine_under_torch_compile():
     assert max(error(a, b) for a, b in pairs) < 1e-4
 
 
+@pytest.mark.slow
 def test_the_gpu_check_has_a_cpu_mode(capsys):
     from experiments import gpu_check, measure
 
@@ -254,9 +206,10 @@ def test_the_gpu_check_has_a_cpu_mode(capsys):
         measure.mel()
     except (ImportError, OSError, RuntimeError):
         pytest.skip("its peers come from torchaudio, which can't load here")
-    gpu_check.benchmark("cpu")
-    rows = {line.split("|")[1].strip() for line in capsys.readouterr().out.splitlines() if line.startswith("| ")}
-    assert rows >= {"conv1d", "fftconvolve", "MelSpectrogram", "masked", "grouped", "fft", "auto"}
+    status, text = gpu_check.main(["--cpu"]), capsys.readouterr().out
+    assert status == 0, text
+    assert text.count("###") == 1
+    assert all(f"| {name}" in text for name in ("presets.kaldi", "AuditoryLoss", "haaqi", "fit Classify at bf16-mixed"))
 
 
 @pytest.fixture
@@ -289,7 +242,7 @@ def check_framing(seed):
     from filterbank.ops.energy import triton as frames
 
     random = np.random.default_rng(seed)
-    hop, length = int(random.integers(12, 50)), int(random.integers(30, 90))
+    hop, length = int(random.integers(12, 50)), int(random.integers(30, 90)) + 230 * (seed % 10 == 3)
     win, lags = int(random.integers(8, 2 * hop)), random.integers(0, 2 * hop, 3).tolist() if seed % 3 else []
     end = int(random.integers(-40, 60)) if seed % 2 else hop
     framing, slopes = Framing(64, hop, win, end, (length + 2 * hop - end) // hop + 2, lags), Slopes(audio=True)
@@ -302,10 +255,47 @@ def check_framing(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [1, 3])
+@pytest.mark.parametrize("seed", range(1, 1 + int(os.environ.get("FILTERBANK_TEST_FRAMINGS", "3"))))
 def test_any_framing_is_one_pass_that_stays_inside_its_tensors(launches, seed):
     check_framing(seed)
-    assert launches == ["hann", "design", "energy", "direct", "hann", "design", "input_gradient", "direct"]
+    assert launches == ["hann", "design", "energy", "direct", "hann", "design", "states", "input_gradient", "direct"]
+
+
+@pytest.mark.slow
+def test_only_a_loud_item_with_silence_goes_by_direct_convolution(launches):
+    from filterbank.backends.triton import sample_filters
+    from filterbank.ops.energy import triton as frames
+
+    x, grad = torch.randn(2, 300) * (torch.arange(300) < 40) * torch.tensor([[3e4], [0.1]]), torch.randn(2, 1, 6)
+    call = sample_filters(4.0, 0.3)[:, :1], Framing(128, 50, 50, 50, 6, []), Slopes(audio=True)
+    got, want = frames.energy(x, *call)[0], blockwise.energy(x.double(), *call)[0]
+    assert want[0, 0, 2] < 1e-12 * want[0].max()
+    assert (got / want)[0, 0, :3].tolist() == pytest.approx([1] * 3, rel=1e-4)
+    assert torch.equal(got[1:], frames.energy(x[1:], *call[:2], Slopes())[0])
+    pairs = zip(
+        frames.input_gradient(grad, x, *call), blockwise.input_gradient(grad.double(), x.double(), *call), strict=True
+    )
+    assert max(error(a, b) for a, b in pairs) < 2e-3
+
+
+def test_the_fused_values_give_each_parameter_its_own_gradient(unchecked):
+    bank = uneven_chirps().freeze("bandwidth")
+    for leaf in bank.parameters():
+        leaf.data.normal_(0, 0.3)
+    found = []
+    for values in (bounded.values, bounded.reference.values):
+        rows, leaves = (
+            values(bank.leaves(), bank.stored_start, bank._maps),
+            [bank.leaf(name) for name in bank.trainable],
+        )
+        assert [row.requires_grad for row in rows] == [leaf.requires_grad for leaf in bank.leaves()]
+        total = torch.stack(rows).square().sum()
+        first, again = (
+            torch.autograd.grad(total, leaves, retain_graph=True, create_graph=more) for more in (False, True)
+        )
+        found.append([*rows, *first, *torch.autograd.grad(torch.stack(again).sum(), leaves)])
+    assert list(choice._verdicts.values()) == [True]
+    assert max(map(error, *found)) < 1e-6
 
 
 @needs_triton
@@ -322,9 +312,13 @@ def test_a_deterministic_gradient_takes_no_atomic_sums():
         torch.use_deterministic_algorithms(False)
 
 
-@pytest.mark.parametrize(("lack", "words"), [("HAS_TRITON", "not installed"), ("_CAN_BUILD", "no C compiler")])
+@pytest.mark.parametrize(
+    ("lack", "words"),
+    [("HAS_TRITON", "not installed"), ("_CAN_BUILD", "no C compiler"), ("INTERPRETED", "older than Ampere")],
+)
 def test_a_gpu_without_the_kernels_says_once_what_it_runs_by(monkeypatch, lack, words):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
     monkeypatch.setattr(choice, "HAS_TRITON", True)
     monkeypatch.setattr(choice, lack, False)
     choice.notices.by_fft.cache_clear()

@@ -112,7 +112,7 @@ def layers_of(rank):
 
 
 def as_a_rank(rank, folder):
-    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+    from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, fully_shard
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     distributed.init_process_group(
@@ -150,6 +150,14 @@ def as_a_rank(rank, folder):
         assert error(out, layers_of(0)[0](CLIPS)) < 1e-6
         out.sum().backward()
     assert error(shards.bank.raw_order.grad.full_tensor(), whole.bank.raw_order.grad) < 0.01
+
+    apart = layers_of(0)[0]
+    for part in (apart.bank, apart):
+        fully_shard(part, mesh=mesh, offload_policy=CPUOffloadPolicy(pin_memory=False))
+    assert "5 filters" in repr(apart)
+    (out := apart(CLIPS)).sum().backward()
+    assert error(out, whole(CLIPS)) < 1e-6
+    assert error(apart.bank.raw_order.grad.full_tensor(), whole.bank.raw_order.grad) < 1e-5
     distributed.destroy_process_group()
 
 
@@ -157,6 +165,16 @@ def as_a_rank(rank, folder):
 def test_on_two_ranks(tmp_path):
     """Ranks that built different banks agree, a loss's bank stays put under DDP, and FSDP gives the right frames."""
     processes.each_afresh(as_a_rank, [(rank, tmp_path) for rank in (0, 1)])
+
+
+def test_parameters_that_accelerate_has_offloaded():
+    accelerate = pytest.importorskip("accelerate")
+    layer = layers_of(0)[0]
+    with torch.no_grad():
+        want = layer(CLIPS)
+        accelerate.cpu_offload(layer, torch.device("cpu"))
+        assert layer.bank.raw_gain.is_meta
+        assert error(layer(CLIPS), want) < 1e-6
 
 
 class Features(torch.utils.data.Dataset):

@@ -1,14 +1,24 @@
-"""Compile every Triton kernel for the GPUs named, with the arguments that the engines really pass. It needs no GPU."""
+"""Compile every Triton kernel for the GPUs named, such as 80 89 90 120. It needs none of them.
 
+The engines' own host code runs on meta tensors, and Triton's own launcher picks each variant, so these are the ones that
+would run. Only the driver is a stand-in. Each line has the GPU, the kernel, its registers, the bytes of stack that
+it spills to, its shared memory, and whether it uses tensor cores.
+"""
+
+import re
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from triton.runtime.jit import JITFunction
 
 from filterbank import Gammatone
 from filterbank.core.filters import pack
+from filterbank.ops.bounded import triton as bounded
 from filterbank.ops.convolve import Span
 from filterbank.ops.convolve import triton as convolution
 from filterbank.ops.energy import Framing, Slopes
@@ -17,56 +27,51 @@ from filterbank.ops.energy.sections import FAST
 from filterbank.ops.pcen import triton as pcen
 from filterbank.ops.taps import triton as taps
 
-POINTERS = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int32: "*i32"}
+
+class Driver:
+    def __init__(self, capability):
+        self.capability = capability
+
+    def get_current_device(self):
+        return self.capability  # Triton keeps each device's kernels apart.
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", self.capability, 32)
 
 
-def recorded_launches():
-    """Run the engines' host code, with the launches noted in place of being made."""
-    calls = []
-    for module in (convolution, frames, pcen, taps):
-        module.launch = lambda kernel, programs, **arguments: calls.append((kernel, arguments))
-    table = pack(Gammatone(16000, 5).recipe().filters).detach()
-    x, bands, h = torch.zeros(3, 1, 1600), torch.zeros(3, 5, 1600), torch.zeros(5, 300)
+def run_every_engine():
+    bank = Gammatone(16000, 5).to("meta").requires_grad_(False)
+    table, blank = pack(bank.recipe().filters), lambda *shape: torch.empty(shape, device="meta")
+    x, bands, h, long = blank(3, 1, 1600), blank(3, 5, 1600), blank(5, 300), blank(2, 2**31 + 80)
+    bounded.values(blank(5, 5).bfloat16(), bank.stored_start, bank._maps)
     convolution.convolve(x, h, Span(0, 1600, False))
     convolution.gradients(bands, x, h, start=0, for_x=True, for_taps=True)
     for flag in (False, True):
-        taps.log_norm(table, 300, "energy" if flag else "peak")
+        taps.log_norm(table, 300, "energy" if flag else "even")
         taps.gradients(taps.taps(table, 300, flag, torch.float32), table)
-        frames.energy(x[:, 0], table, Framing(300, 160, 400, 160, 10, []), Slopes(flag, flag))
-    frames.energy(x[:, 0], table, Framing(300, 160, 240, 160, 10, [0, 16, 16, 208, 224]), Slopes(), FAST)
+    plain, aligned = Framing(300, 160, 400, 160, 10, []), Framing(300, 160, 400, 160, 10, [0, 16, 16, 208, 224])
+    frames.energy(x[:, 0], table, plain, Slopes(True, True))
+    frames.energy(long, table, aligned, Slopes(), FAST)  # Its length is a 64-bit argument.
     pcen.normalise(bands, table[:4].float(), 1e-10)
-    frames.input_gradient(bands[..., :10], x[:, 0], table, Framing(300, 160, 400, 160, 10, []), Slopes())
     pcen.gradients(bands, bands, table[:4].float(), 1e-10, for_energy=True, for_values=True)
-    return calls
+    frames.input_gradient(bands[..., :10], x[:, 0], table, plain, Slopes(audio=True))
+    frames.input_gradient(bands[..., :10], long, table, aligned, Slopes(audio=True))
 
 
-def compile_for(capability, kernel, arguments, integers):
-    """Triton passes an integer as "i32" or "i64" by its size, and makes it a "constexpr" if it is 1."""
-    args = {p.name: arguments[p.name] for p in kernel.params if not p.is_constexpr}
-    options = {name: value for name, value in arguments.items() if name not in args}
-    # These are held by filterbank.limits, or are small constants.
-    bounded = ("filters", "size", "hop", "win", "inputs", "outputs", "lags", "splits", "room", "few", "extra", "slack")
-    signature = {
-        name: POINTERS[value.dtype] if torch.is_tensor(value) else "fp32" if isinstance(value, float) else integers
-        for name, value in args.items()
-    }
-    signature |= {name: "i32" for name in bounded if signature.get(name) == "i64"}
-    constants = {name: value for name, value in options.items() if name in kernel.arg_names}
-    constants |= {name: 1 for name, kind in signature.items() if kind == "constexpr"}
-    source = ASTSource(kernel, signature | dict.fromkeys(constants, "constexpr"), constants)
-    settings = {name: value for name, value in options.items() if name not in constants}
-    return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=settings)
+def compile_in_place_of_running(kernel, *args, grid, warmup, run=JITFunction.run, **options):
+    built = run(kernel, *args, grid=grid, warmup=True, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        (cubin := Path(folder, "kernel.cubin")).write_bytes(built.asm["cubin"])
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    counts = *re.search(r"REG:(\d+) STACK:(\d+)", usage).groups(), built.metadata.shared
+    print(built.metadata.target.arch, kernel.__name__, *counts, "mma" in built.asm["ptx"], flush=True)
 
 
 if __name__ == "__main__":
-    for capability, integers in (word.split(":") for word in sys.argv[1:]):
-        for kernel, arguments in recorded_launches():
-            built = compile_for(int(capability), kernel, arguments, integers)
-            print(
-                capability,
-                kernel.__name__,
-                len(built.asm["cubin"]),
-                built.metadata.shared,
-                "mma" in built.asm["ptx"],
-                flush=True,
-            )
+    JITFunction.run = compile_in_place_of_running
+    for name in sys.argv[1:]:
+        triton.runtime.driver.set_active(Driver(int(name)))
+        run_every_engine()

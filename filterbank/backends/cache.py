@@ -3,10 +3,11 @@
 It lies outside the modules, so that no copy or pickle of one carries it, and an entry goes when its owner does.
 """
 
+import ctypes
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,42 +15,39 @@ from torch import Tensor, nn
 from . import modes
 
 Result = TypeVar("Result")
+_PLAIN = frozenset({Tensor, nn.Parameter})
+# For some parameters: views of their memory, its last bytes, and their storages, so that nothing else comes to lie
+# there. Going through torch and NumPy for the bytes would take a fifth of a short chunk's time.
+_views: dict[tuple[int, ...], list[Any]] = {}
 
 
-class Key(NamedTuple):
-    """All that a result depends on.
-
-    Attributes:
-        values: The bytes of the parameters and of their starts. A tensor's version would miss a change that is
-            made through ``.data``.
-        dtype: The parameters' type.
-        settings: Any plain values besides.
-    """
-
-    values: list[bytes]
-    dtype: torch.dtype
-    settings: tuple[Any, ...]
-
-
+# All that a result depends on: the bytes of the parameters and of their starts, the parameters' type, and any plain
+# values besides. A tensor's version would miss a change that is made through `.data`.
+Key = tuple[list[bytes], torch.dtype, tuple[Any, ...]]
 _kept: weakref.WeakKeyDictionary[nn.Module, dict[str, tuple[Key, Any]]] = weakref.WeakKeyDictionary()
 
 
 def key(leaves: Sequence[Tensor], starts: Sequence[Tensor], detached: bool, settings: tuple[Any, ...]) -> Key | None:
     """``None`` unless a result may be reused: in an eager call on the CPU that gives the leaves no gradient."""
-    if not leaves or not modes.eager() or not leaves[0].is_cpu:
+    if not leaves or not leaves[0].is_cpu or not modes.eager():
         return None
-    joined = torch.cat(leaves)  # type: ignore[arg-type]
-    if type(joined) is not Tensor:  # A subclass may be only a shard.
+    if torch.is_grad_enabled() and not detached and any(x.requires_grad for x in leaves) and not modes.in_worker():
         return None
-    if joined.requires_grad:
-        if not detached and not modes.in_worker():
+    tensors = *leaves, *starts
+    if not _PLAIN.issuperset(map(type, tensors)):  # A subclass may be only a shard.
+        return None
+    places = leaves[0].nbytes, leaves[-1].nbytes, *map(Tensor.data_ptr, tensors)
+    if (found := _views.get(places)) is None:
+        if not all(x.is_cpu and x.is_contiguous() for x in tensors):
             return None
-        joined = joined.detach()
-    dtype = joined.dtype
-    parts = [(joined if dtype is torch.float32 else joined.double()).numpy().tobytes()]  # NumPy has no bfloat16.
-    for start in starts:
-        parts.append(start.numpy().tobytes())
-    return Key(parts, dtype, settings)
+        if len(_views) >= 64:
+            _views.clear()
+        views = [memoryview((ctypes.c_char * x.nbytes).from_address(x.data_ptr())) for x in tensors]
+        found = _views[places] = [views, [*map(bytes, views)], [x.untyped_storage() for x in tensors]]
+    views, copies, _ = found
+    if not all(map(bytes.startswith, copies, views)):
+        copies = found[1] = [*map(bytes, views)]
+    return copies, leaves[0].dtype, settings
 
 
 def kept(owner: nn.Module, name: str, key: Key | None, make: Callable[[], Result]) -> Result:

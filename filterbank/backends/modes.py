@@ -34,12 +34,15 @@ def wants_grad(*tensors: Tensor) -> bool:
 
 def eager() -> bool:
     """Is nothing recording or transforming this call, so that it may look at values and reuse earlier results?"""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or private_torch.intercepted()
-        or private_torch.transformed()
-    )
+    if torch.jit.is_scripting():
+        return False
+    else:
+        return not (
+            torch.compiler.is_compiling()
+            or torch.jit.is_tracing()
+            or private_torch.intercepted()
+            or private_torch.transformed()
+        )
 
 
 def full_precision(x: Tensor) -> contextlib.AbstractContextManager[object]:

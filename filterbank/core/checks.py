@@ -66,7 +66,7 @@ def signal(name: str, x: Tensor, filters: int = 0) -> None:
     if not torch.jit.is_scripting():
         if not isinstance(x, Tensor):
             raise TypeError(f"{name} must be a torch.Tensor, got {type(x).__name__}; {_hint(x)}")
-        if torch.jit.is_tracing():
+        if filters > 0 and torch.jit.is_tracing():
             return  # Sizes are tensors in a trace, and comparing them would only warn.
     if not x.is_floating_point():
         raise TypeError(

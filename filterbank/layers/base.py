@@ -10,7 +10,7 @@ from ..backends import cache, choice
 from ..bank import Gammachirp, Gammatone, check_bank
 from ..core import checks, limits
 from ..core.filters import Recipe, mapped
-from ..core.private_torch import own_buffer, own_child, own_parameters
+from ..core.private_torch import own_buffer, own_parameters
 from ..ops import taps
 from .file import Saveable
 
@@ -78,8 +78,8 @@ class BankLayer(Saveable):
 
         return cache.kept(self.bank, f"{'even ' * even}recipe for {self.engine}", key, make)
 
-    def _key(self, settings: tuple[Any, ...], also: Any = None) -> cache.Key | None:
-        return bank_key(own_child(self, "bank"), (self.engine, settings), also)
+    def _key(self, settings: tuple[Any, ...]) -> cache.Key | None:
+        return bank_key(self.bank, (self.engine, settings))
 
     def _result_dtype(self, x: Tensor) -> torch.dtype:
         return torch.promote_types(x.dtype, self.bank.dtype)

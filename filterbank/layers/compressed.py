@@ -1,30 +1,21 @@
 """What a cochleagram and a gammatonegram share: their framing, compression, padded batches and streams."""
 
 import warnings
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from ..bank import Gammatone
-from ..core import checks, limits, streams
+from ..core import checks, limits
 from ..core.private_torch import own_child
 from ..ops import energy, pcen
 from . import compression as compress
 from .base import as_rows, from_rows
 from .framed import FrameLayer, hop_and_window
 from .padding import Lengths, checked_counts, per_row, within
-from .streaming import StreamLayer, accepted
-
-
-class State(NamedTuple):
-    """The states of the two stages. The second is ``None`` without PCEN."""
-
-    energy: Any
-    pcen: Any
-
-    def detach(self) -> "State":
-        return streams.detach(self)
+from .stages import Stages, State
+from .streaming import StreamLayer
 
 
 class CompressedFrames(FrameLayer, StreamLayer):
@@ -77,17 +68,14 @@ class CompressedFrames(FrameLayer, StreamLayer):
 
         Returns the ``(..., C, m)`` frames that end within those samples, and the next state.
         """
-        checks.signal("chunk", chunk)
+        if type(chunk) is not Tensor or chunk.dtype is not torch.float32 or not chunk.ndim:
+            checks.signal("chunk", chunk)
         compressor = own_child(self, "pcen")
         settings = self.hop_length, self.win_length, self.center, compressor and compressor.eps, *self.advances
-        working, (first, second) = self._stream(chunk, *settings, also=compressor)
-        heard, smoothed = accepted(state, State) or (None, None)
-        frames, after = first.step(working, heard)
-        if second is None:
-            out = self._compress(frames)
-        else:
-            out, smoothed = second.step(frames, smoothed, first.counted(heard, frames))
-        return out if working is chunk else out.to(self._result_dtype(chunk)), State(after, smoothed)
+        working, stages = self._stream(chunk, *settings, also=compressor)
+        out, state = stages.step(working, state)
+        out = self._compress(out) if compressor is None else out
+        return out if working is chunk else out.to(self._result_dtype(chunk)), state
 
     def n_frames(self, lengths: Lengths) -> Lengths:
         """How many frames audio of this many samples gives: for an int, or for each of a tensor of them."""
@@ -113,7 +101,7 @@ class CompressedFrames(FrameLayer, StreamLayer):
 
     def fix_stream(self) -> None:
         super().fix_stream()
-        self.fixed_stream = self._fixed(self.fixed_stream[0]), self.fixed_stream[1]
+        self.fixed_stream.first = self._fixed(self.fixed_stream.first)
 
     def upgrade(self, state_dict: dict[str, Any], prefix: str, version: int | None) -> None:
         """PCEN's entries are of the same release as the bank's, which say more."""
@@ -132,9 +120,9 @@ class CompressedFrames(FrameLayer, StreamLayer):
         """That stream in fixed shapes, for export."""
         raise NotImplementedError
 
-    def _new_stream(self, dtype: torch.dtype, reused: bool) -> tuple[Any, pcen.Stream | None]:
+    def _new_stream(self, dtype: torch.dtype, reused: bool) -> Stages:
         first, after = self._stream_of_energies(dtype, reused), self.pcen
-        return first, None if after is None else pcen.Stream(after.values(dtype), after.eps, after.engine, reused)
+        return Stages(first, after and pcen.Stream(after.values(dtype), after.eps, after.engine, reused))
 
     def _compress(self, frames: Tensor) -> Tensor:
         kind = self.compression

@@ -67,7 +67,7 @@ class Gammatonegram(CompressedFrames):
         recipe = self._recipe_and_advances(True)
         if not torch.jit.is_scripting() and recipe.found is not None:
             return open_length.weights(recipe, self.n_fft, dtype)
-        return stft.weights(taps.parts(recipe, dtype, True, self.engine), self.n_fft)
+        return stft.weights(taps.folded(recipe, dtype, self.n_fft, self.engine))
 
     def _energies(self, rows: Tensor) -> Tensor:
         return stft.energy(rows, self.weights(rows.dtype), self.framing(rows.size(1), 0))

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from ..backends import cache
-from .base import BankLayer
+from ..core.private_torch import own_child
+from .base import BankLayer, bank_key
 
 State = TypeVar("State")
 
@@ -29,8 +30,8 @@ class StreamLayer(BankLayer):
         """The chunk in the type to compute in, and its stream, which depends on these settings and on ``also``."""
         if self.fixed_stream is not None:
             return chunk, self.fixed_stream
-        key = self._key((chunk.dtype, *settings), also)
-        if key is None or not (chunk.is_cpu and chunk.dtype is key.dtype is torch.float32):
+        key = bank_key(own_child(self, "bank"), (self.engine, chunk.dtype, settings), also)
+        if key is None or not (chunk.is_cpu and chunk.dtype is key[1] is torch.float32):
             chunk = self._working(chunk)
         return chunk, cache.kept(self, "stream", key, lambda: self._new_stream(chunk.dtype, key is not None))
 

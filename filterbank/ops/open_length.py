@@ -71,7 +71,7 @@ def _run(x: Tensor, filters: Tensor, places: list[Tensor], use: _Use) -> Tensor:
     if use.kind == "bands":
         return equalize.bands(filters, use.length)
     if use.kind == "weights":
-        return stft.weights(torch.stack([filters.real, filters.imag]), use.length)
+        return stft.weights(taps.reference.folded(torch.stack([filters.real, filters.imag]), use.length))
     if use.kind == "events":
         return scatter.render(Events(places[0], places[1], x), filters, use.length, use.engine)
     if use.stride == 1:

@@ -61,7 +61,7 @@ def pairs(
 
     ``hearing`` is the estimates' and then the targets'.
     """
-    items, table, shifts = len(target), constant(target, model.table, hearing, level), []
+    items, table, shifts = len(target), constant(target, model.table, hearing, level), list[Tensor]()
     hisses = [constant(target, model.noise, seed if noise else None, level).expand(items, -1, -1) for seed in (0, 1)]
 
     def both(x: Tensor) -> tuple[Tensor, ...]:

@@ -40,7 +40,7 @@ class Stream:
         """The ``(..., C, m)`` frames that end within the chunk."""
         past = streams.history(state and state.history, chunk, self.memory)
         seen, mark = (0, 0) if state is None else state.position.tolist()
-        if self.compiled and self.compiled.takes(chunk) and not modes.wants_grad(chunk, past):
+        if self.compiled and self.compiled.takes(chunk.numel()) and not modes.wants_grad(chunk, past):
             return self.compiled(chunk, past, state.carried if state and mark == self.compiled.mark else None, seen)
         (joined, history), whole = streams.joined(past, chunk), self.framing
         done, lead = whole.complete(seen), (seen - self.memory) % GRAIN

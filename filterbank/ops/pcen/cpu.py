@@ -78,10 +78,14 @@ class Step:
         self.values, self.eps = array(values), float32(eps)
 
     def __call__(self, energy: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
-        frames, sums = energy.numpy(), before.numpy().copy()
-        if (out := empty(frames.shape)).size:
-            _step(out.ravel(), sums.ravel(), frames.ravel(), self.values, self.eps)
+        out, sums = self.on_arrays(energy.numpy(), before.numpy())
         return torch.from_numpy(out), torch.from_numpy(sums)
+
+    def on_arrays(self, frames: ndarray, before: ndarray) -> tuple[ndarray, ndarray]:
+        out, sums = empty(frames.shape), before.copy()
+        if out.size:
+            _step(out.ravel(), sums.ravel(), frames.ravel(), self.values, self.eps)
+        return out, sums
 
 
 @kernel

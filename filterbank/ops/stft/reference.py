@@ -24,3 +24,11 @@ def by_convolution(padded: Tensor, weights: Tensor, taper: Tensor, hop: int, cou
     parts = functional.conv1d(padded[:, None], (torch.cat([angle.cos(), angle.sin()]) * taper)[:, None], stride=hop)
     out = functional.conv1d(parts * parts, torch.cat([weights, weights], 1)[:, :, None])
     return out.index_select(2, torch.arange(count, device=device))
+
+
+def weights(folded: Tensor) -> Tensor:
+    n_fft = folded.size(2)
+    squares = torch.view_as_real(torch.fft.rfft(folded)).square().sum(0)
+    power = squares[..., 0] + squares[..., 1]
+    inner = torch.arange(n_fft // 2 + 1, device=folded.device) % (n_fft // 2) != 0
+    return power * ((1 + inner).to(power.dtype) / n_fft)

@@ -27,25 +27,30 @@ def _tiles(padded: Tensor, size: int, count: int) -> Iterator[tuple[slice, slice
             yield slice(item, item + items), slice(first, min(first + frames, count))
 
 
-def forward(padded: Tensor, weights: Tensor, taper: Tensor, hop: int, count: int, kept: list[Tensor] | None) -> Tensor:
-    """As the reference. Each tile's spectra are added to ``kept``, if that is given."""
-    frames, doubled = padded.unfold(1, len(taper), hop), weights.T.repeat_interleave(2, 0)
-    out = padded.new_empty(len(padded), len(weights), count)
+def forward(
+    padded: Tensor, weights: Tensor, taper: Tensor, hop: int, count: int, powers: list[Tensor] | None = None,
+    spectra: list[Tensor] | None = None,
+) -> Tensor:  # fmt: skip
+    """As the reference. Each tile's powers and spectra are added to those lists, if they are given."""
+    frames, out = padded.unfold(1, len(taper), hop), padded.new_empty(len(padded), len(weights), count)
     for items, own in _tiles(padded, len(taper), count):
-        spectra = torch.fft.rfft(frames[items, own] * taper)
-        parts = torch.view_as_real(spectra).flatten(2)
-        out[items, :, own] = ((parts.square_() if kept is None else parts.square()) @ doubled).mT
-        if kept is not None:
-            kept.append(spectra)
+        found = torch.fft.rfft(frames[items, own] * taper)
+        squares = torch.view_as_real(found).square_() if spectra is None else torch.view_as_real(found).square()
+        power = torch.add(*squares.unbind(3))
+        torch.bmm(weights.expand(len(power), -1, -1), power.mT, out=out[items, :, own])
+        for kept, part in ((powers, power), (spectra, found)):
+            if kept is not None:
+                kept.append(part)
     return out
 
 
 class Energy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, padded: Tensor, weights: Tensor, taper: Tensor, hop: int, count: int) -> Tensor:
-        out = forward(padded, weights, taper, hop, count, kept := list[Tensor]())
+        spectra, powers = (list[Tensor]() if wanted else None for wanted in ctx.needs_input_grad[:2])
+        out = forward(padded, weights, taper, hop, count, powers, spectra)
         ctx.sizes = hop, count
-        ctx.save_for_backward(padded, weights, taper, *kept)
+        ctx.save_for_backward(padded, weights, taper, *powers or (), *spectra or ())
         return out
 
     @staticmethod
@@ -56,19 +61,37 @@ class Energy(torch.autograd.Function):
                 lambda x, own: reference.energy(x, own, taper, hop, count), (padded, weights), wanted, grad
             )
             return *grads, None, None, None
-        size, of_weights = len(taper), weights.new_zeros(len(weights), 2 * weights.size(1))
+        size, of_weights = len(taper), torch.zeros_like(weights)
         # The audio's gradient as rows of one hop. The inverse transform counts each inner bin twice.
         of_audio = padded.new_zeros(len(padded) if wanted[0] else 0, count + -(-size // hop), hop)
-        doubled = torch.cat([2 * weights[:, :1], weights[:, 1:-1], 2 * weights[:, -1:]], 1).repeat_interleave(2, 1)
+        if wanted[0]:
+            doubled = torch.cat([2 * weights[:, :1], weights[:, 1:-1], 2 * weights[:, -1:]], 1).repeat_interleave(2, 1)
         with modes.full_precision(grad):
-            for (items, own), spectra in zip(_tiles(padded, size, count), kept, strict=True):
-                rows, parts = grad[items, :, own].mT, torch.view_as_real(spectra).flatten(2)
+            for tile, (items, own) in enumerate(tiles := list(_tiles(padded, size, count))):
                 if wanted[1]:
-                    of_weights.addmm_(rows.flatten(0, 1).T, parts.square().flatten(0, 1))
+                    of_weights.addmm_(grad[items, :, own].transpose(0, 1).flatten(1), kept[tile].flatten(0, 1))
                 if wanted[0]:
-                    scaled = torch.view_as_complex((rows @ doubled).mul_(parts).unflatten(2, (-1, 2)))
+                    parts = torch.view_as_real(kept[tile - len(tiles)]).flatten(2)
+                    scaled = torch.view_as_complex((grad[items, :, own].mT @ doubled).mul_(parts).unflatten(2, (-1, 2)))
                     frames = torch.fft.irfft(scaled, size, norm="forward")
                     for index, pair in enumerate(zip(frames.split(hop, 2), taper.split(hop), strict=True)):
                         of_audio[items, own.start + index : own.stop + index, : len(pair[1])].addcmul_(*pair)
         of_audio = functional.pad(of_audio.flatten(1), (0, padded.size(1) - of_audio.size(1) * hop))
-        return *modes.only_wanted([of_audio, of_weights.unflatten(1, (-1, 2)).sum(2)], wanted), None, None, None
+        return *modes.only_wanted([of_audio, of_weights], wanted), None, None, None
+
+
+class Weights(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, folded: Tensor) -> Tensor:
+        spectra, n_fft = torch.fft.rfft(folded), folded.size(2)
+        ctx.save_for_backward(folded, spectra)
+        power = torch.add(*torch.view_as_real(spectra).square().sum(0).unbind(2)).mul_(2 / n_fft)
+        power[:, :: n_fft // 2] /= 2
+        return power
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor | None:  # type: ignore[override]
+        folded, spectra = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return modes.differentiable_grads(reference.weights, [folded], [True], grad)[0]
+        return torch.fft.irfft(spectra * (2 * grad), folded.size(2))

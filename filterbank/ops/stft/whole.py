@@ -10,18 +10,15 @@ from ..energy.framing import Framing, window
 from . import reference, tiled
 
 
-def weights(parts: Tensor, n_fft: int) -> Tensor:
-    """``(C, n_fft // 2 + 1)``, from the ``(2, C, K)`` real and imaginary parts of analytic taps. ``n_fft`` is even.
+def weights(folded: Tensor) -> Tensor:
+    """``(C, n_fft // 2 + 1)``, from the real and imaginary parts of analytic taps, folded to an even ``n_fft``.
 
     Each is the power response at a bin and at its mirror image, over ``n_fft``, which by Parseval's theorem gives the
-    energy of the filter's output. That sum is twice the sum of the two parts' own power responses. Taps that are folded
-    to ``n_fft`` have the same response at the bins.
+    energy of the filter's output. That sum is twice the sum of the two parts' own power responses.
     """
-    folded = functional.pad(parts, (0, -parts.size(2) % n_fft)).unflatten(2, (-1, n_fft)).sum(2)
-    squares = torch.view_as_real(torch.fft.rfft(folded)).square().sum(0)
-    power = squares[..., 0] + squares[..., 1]
-    inner = torch.arange(n_fft // 2 + 1, device=parts.device) % (n_fft // 2) != 0
-    return power * ((1 + inner).to(power.dtype) / n_fft)
+    if not torch.jit.is_scripting() and modes.eager():
+        return tiled.Weights.apply(folded)
+    return reference.weights(folded)
 
 
 def energy(x: Tensor, weights: Tensor, framing: Framing) -> Tensor:
@@ -40,4 +37,4 @@ def energy(x: Tensor, weights: Tensor, framing: Framing) -> Tensor:
             return reference.energy(padded, weights, taper, hop, count)
         if modes.wants_grad(x, weights):
             return tiled.Energy.apply(padded, weights, taper, hop, count)
-        return tiled.forward(padded, weights, taper, hop, count, None)
+        return tiled.forward(padded, weights, taper, hop, count)

@@ -23,6 +23,13 @@ def parts(recipe: Recipe, dtype: torch.dtype, analytic: bool, engine: str) -> Te
     return reference.parts(recipe, analytic).to(dtype)
 
 
+def folded(recipe: Recipe, dtype: torch.dtype, period: int, engine: str) -> Tensor:
+    """Analytic :func:`parts`, folded to ``period`` taps. They have the same response at the bins of that size."""
+    if not torch.jit.is_scripting() and modes.eager() and _choose(recipe, engine) == "cpu":
+        return op.Folded.apply(pack(normalised(recipe, engine).filters), recipe.size, period, dtype)
+    return reference.folded(parts(recipe, dtype, True, engine), period)
+
+
 def normalised(recipe: Recipe, engine: str) -> Recipe:
     """The recipe for the same taps with ``Z`` folded into the amplitudes, so that its norm is "none"."""
     return recipe if recipe.norm == "none" else _divided(recipe, _log_norm(recipe, recipe.norm, engine))

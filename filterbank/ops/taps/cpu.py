@@ -13,8 +13,9 @@ from ...backends.cpu.runtime import array, empty, helper, inline, kernel
 from ...backends.cpu.simd import pointer
 from ...core.filters import Filters, Recipe
 
+_DEPTHS = 25.0, 46.0  # nepers under its peak at which a filter ends, in float32 and in float64
 _EVEN, _PER_NEPER = 2, 20 / math.log(10) / 0.4  # steps of 0.4 dB
-_SERIES = tuple(1 / math.factorial(power) for power in range(15, -1, -1))
+_SERIES = tuple((1 / math.factorial(power + 1), 1 / math.factorial(power)) for power in range(14, -1, -2))
 
 
 @functools.lru_cache(maxsize=4)
@@ -26,9 +27,10 @@ def logs(size: int) -> ndarray:
 @inline
 def _exp(x: float) -> float:
     """``exp`` on [-46, 0] in plain arithmetic, which vectorises where the C library's does not."""
-    value, small = 0.0, x / 64
-    for coefficient in _SERIES:
-        value = value * small + coefficient
+    even, odd, small = 0.0, 0.0, x / 64
+    for of_odd, of_even in _SERIES:  # in two chains, which a core runs side by side
+        even, odd = even * (small * small) + of_even, odd * (small * small) + of_odd
+    value = even + small * odd
     for _ in range(6):
         value *= value
     return value
@@ -109,13 +111,14 @@ def _log_norm(out: ndarray, slopes: Any, filters: Any, log_n: ndarray, energy: b
 def _taps(out: ndarray, filters: Any, log_n: ndarray, work: ndarray) -> None:
     env, cos, sin = pointer(work, 0), pointer(work, len(log_n)), pointer(work, 2 * len(log_n))
     for c in range(len(filters.order)):
-        end, peak = envelope(env, filters.order[c], filters.decay[c], log_n, 46.0)
+        end, peak = envelope(env, filters.order[c], filters.decay[c], log_n, _DEPTHS[out.itemsize // 8])
         _carrier(cos, sin, filters.omega[c], filters.phase[c], end)
         scale = filters.amplitude[c] * math.exp(peak)
         for part in range(len(out)):
-            wave, row = sin if part else cos, out[part, c]
-            for k in range(end):
-                row[k] = scale * env[k] * wave[k]
+            for start in range(0, end, out.shape[2]):
+                wave, level, row = pointer(sin if part else cos, start), pointer(env, start), out[part, c]
+                for k in range(min(end - start, len(row))):
+                    row[k] += scale * level[k] * wave[k]
 
 
 @kernel
@@ -123,15 +126,17 @@ def _gradients(out: Any, grad: ndarray, filters: Any, log_n: ndarray, work: ndar
     env, cos, sin = pointer(work, 0), pointer(work, len(log_n)), pointer(work, 2 * len(log_n))
     for c in range(len(filters.order)):
         order, decay = filters.order[c], filters.decay[c]
-        end, peak = envelope(env, order, decay, log_n, 46.0)
+        end, peak = envelope(env, order, decay, log_n, _DEPTHS[grad.itemsize // 8])
         _carrier(cos, sin, filters.omega[c], filters.phase[c], end)
         along = along_n = along_log = across = across_n = 0.0
         for part in range(len(grad)):
-            wave, slope, sign, row = sin if part else cos, cos if part else sin, 2.0 * part - 1, grad[part, c]
-            for k in range(end):
-                p, q, n = row[k] * env[k] * wave[k], sign * row[k] * env[k] * slope[k], k + 1.0
-                along, along_n, along_log = along + p, along_n + n * p, along_log + log_n[k] * p
-                across, across_n = across + q, across_n + n * q
+            for start in range(0, end, grad.shape[2]):
+                wave, slope = pointer(sin if part else cos, start), pointer(cos if part else sin, start)
+                level, log, sign, row = pointer(env, start), pointer(log_n, start), 2.0 * part - 1, grad[part, c]
+                for k in range(min(end - start, len(row))):
+                    p, q, n = row[k] * level[k] * wave[k], sign * row[k] * level[k] * slope[k], start + k + 1.0
+                    along, along_n, along_log = along + p, along_n + n * p, along_log + log[k] * p
+                    across, across_n = across + q, across_n + n * q
         scale = filters.amplitude[c] * math.exp(peak)
         out.amplitude[c] = math.exp(peak) * along
         out.order[c] = scale * (along_log + math.log(decay / order) * along)
@@ -157,13 +162,15 @@ def log_norm(packed: Tensor, size: int, norm: str) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(out), torch.from_numpy(slopes)
 
 
-def taps(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype) -> Tensor:
-    out = torch.zeros(1 + analytic, packed.size(1), size, dtype=dtype, device="cpu")
+def taps(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype, period: int | None = None) -> Tensor:
+    """With a ``period``, they are folded to that length."""
+    out = torch.zeros(1 + analytic, packed.size(1), period or size, dtype=dtype, device="cpu")
     _taps(array(out), fields(array(packed)), logs(size), empty(3 * size, np.float64))
     return out
 
 
-def gradients(grad: Tensor, packed: Tensor) -> Tensor:
-    out = empty(packed.shape, np.float64)
-    _gradients(fields(out), array(grad), fields(array(packed)), logs(grad.size(2)), empty(3 * grad.size(2), np.float64))
+def gradients(grad: Tensor, packed: Tensor, size: int | None = None) -> Tensor:
+    """``size`` is the taps' own, if they were folded."""
+    out, size = empty(packed.shape, np.float64), size or grad.size(2)
+    _gradients(fields(out), array(grad), fields(array(packed)), logs(size), empty(3 * size, np.float64))
     return torch.from_numpy(out)

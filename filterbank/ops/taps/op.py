@@ -96,3 +96,24 @@ def _taps_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 torch.library.register_autograd(taps, _taps_backward, setup_context=_keep_filters)
+
+
+class Folded(torch.autograd.Function):
+    """Analytic taps that the CPU's kernels fold as they make them."""
+
+    @staticmethod
+    def forward(ctx: Any, packed: Tensor, size: int, period: int, dtype: torch.dtype) -> Tensor:
+        ctx.size, ctx.kernels = size, DISPATCH.load("cpu")
+        ctx.save_for_backward(packed)
+        return ctx.kernels.taps(packed, size, True, dtype, period)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        if not torch.is_grad_enabled():
+            return ctx.kernels.gradients(grad, *ctx.saved_tensors, ctx.size), None, None, None
+
+        def plain(packed: Tensor) -> Tensor:
+            whole = reference.parts(Recipe(unpack(packed), ctx.size, "none", []), True)
+            return reference.folded(whole, grad.size(2)).to(grad.dtype)
+
+        return *modes.differentiable_grads(plain, ctx.saved_tensors, [True], grad), None, None, None

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ...backends.precision import floored
 from ...core import gammatone
@@ -51,3 +52,7 @@ def parts(recipe: Recipe, analytic: bool) -> Tensor:
         scale = filters.amplitude / _norm(recipe, curve, angle, n)
     real = scale[:, None] * (curve * torch.cos(angle))
     return torch.stack([real, scale[:, None] * curve * torch.sin(angle)]) if analytic else real[None]
+
+
+def folded(taps: Tensor, period: int) -> Tensor:
+    return functional.pad(taps, (0, -taps.size(2) % period)).unflatten(2, (-1, period)).sum(2)

@@ -40,21 +40,25 @@ class Step:
             *(framing.hop, framing.end, max(plan.kinds, default=()), plan.chirped, lagged),
         )
 
-    def takes(self, chunk: Tensor) -> bool:
-        return self.fitted and 0 < chunk.numel() <= _LONG
+    def takes(self, samples: int) -> bool:
+        return self.fitted and 0 < samples <= _LONG
 
     def __call__(self, chunk: Tensor, past: Tensor, carried: Tensor | None, seen: int) -> tuple[Tensor, State]:
-        samples, before = chunk.numpy(), past.numpy()
-        *leading, length = samples.shape
-        done = self.framing.complete(seen)
-        count = self.framing.complete(seen + length) - done
-        out, history, new = empty((*leading, self.filters, count)), empty(before.shape), empty((*leading, self.carried))
-        old = new if carried is None else carried.numpy()
-        arrays = out.ravel(), history.ravel(), new.ravel(), before.ravel(), old.ravel(), samples.ravel()
-        finite = _frames(*arrays, length, count, carried is not None, seen, done, *self.constants)
-        # A NaN would stay in the cascades for good. Without the mark, they start again from the history.
-        position = np.array((seen + length, self.mark * finite))
+        out, history, new, position = self.on_arrays(
+            chunk.numpy(), past.numpy(), None if carried is None else carried.numpy(), seen
+        )
         return from_numpy(out), State(from_numpy(history), from_numpy(new), from_numpy(position))
+
+    def on_arrays(self, samples: ndarray, before: ndarray, old: ndarray | None, seen: int) -> tuple[ndarray, ...]:
+        """The frames, and the fields of the next state."""
+        leading, length, hop, end = samples.shape[:-1], samples.shape[-1], self.framing.hop, self.framing.end
+        done = max((seen - end) // hop + 1, 0)
+        count = max((seen + length - end) // hop + 1, 0) - done
+        out, history, new = empty((*leading, self.filters, count)), empty(before.shape), empty((*leading, self.carried))
+        arrays = out.ravel(), history.ravel(), new.ravel(), before.ravel(), (new if old is None else old).ravel()
+        finite = _frames(*arrays, samples.ravel(), length, count, old is not None, seen, done, *self.constants)
+        # A NaN would stay in the cascades for good. Without the mark, they start again from the history.
+        return out, history, new, np.array((seen + length, self.mark * finite))
 
 
 @inline

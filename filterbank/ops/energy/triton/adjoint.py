@@ -110,10 +110,11 @@ def _backwards(
                 for j in tl.static_range(CHUNK):
                     added += (pulls[j] + window_at(places[r] + j, LAGGED) * g,)
                 pulls = added
+            into = scratch + 2 * ahead * LANES
             for j in tl.static_range(CHUNK):
                 real, imag = advance(real, poles, x[j] * wave[j]), advance(imag, poles, x[j] * wave[CHUNK + j])
-                put(scratch + 2 * (ahead + j) * LANES, pulls[j] * scale * weigh(real, weights))
-                put(scratch + (2 * (ahead + j) + 1) * LANES, pulls[j] * scale * weigh(imag, weights))
+                put(into + 2 * j * LANES, pulls[j] * scale * weigh(real, weights))
+                put(into + (2 * j + 1) * LANES, pulls[j] * scale * weigh(imag, weights))
             real, imag = turn(real, imag, wave[2 * CHUNK], wave[2 * CHUNK + 1])
             inside += CHUNK
             while inside >= win + slack:

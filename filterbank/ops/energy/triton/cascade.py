@@ -40,9 +40,10 @@ def put(at: tl.tensor, value: tl.tensor) -> None:
 
 @triton.jit
 def load_rows(column: tl.tensor, filters: tl.tensor, first: tl.constexpr, COUNT: tl.constexpr) -> tl.tuple:
-    rows = ()
-    for k in tl.static_range(COUNT):
-        rows += (get(column + filters * (first + k)),)
+    rows, at = (), column + filters * first
+    for _ in tl.static_range(COUNT):  # With each row's own offset, the compiler would hold them all in registers.
+        rows += (get(at),)
+        at += filters
     return rows
 
 
