@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 
 import filterbank
-from filterbank import Cochleagram, Equalizer, Gammachirp, Gammatone, HairCell, losses
+from filterbank import Cochleagram, Equalizer, Gammatone, HairCell, losses
 
 from . import measure, speech
-from .front_ends import afresh
-from .measure import forward, forward_backward, table, timed
+from .measure import forward, table, timed
 
 NOISES = ("helicopter", "chainsaw", "sea_waves", "rain", "baby_cry", "fire_crackling")
 
@@ -64,17 +63,6 @@ def oracle() -> None:
 def stages() -> None:
     from scipy import signal
 
-    x, plain = 0.1 * torch.randn(16, 16000), measure.spread_bank()
-    banks = {"gammatone": plain}
-    for chirp in (-1, -2, -3):
-        banks[f"chirp {chirp}"] = Gammachirp(16000, order=plain.order, chirp=chirp, trainable=True)
-    calls = {}
-    for name, layer in ((name, Cochleagram(bank, compression=None)) for name, bank in banks.items()):
-        calls |= {(name, 0): forward(layer, x), (name, 1): forward_backward(afresh(layer), x, layer.parameters())}
-    times = timed(calls, 1, 9)
-    rows = ([name, *(times[name, k] / times["gammatone", k] for k in (0, 1))] for name in list(banks)[1:])
-    table("A gammachirp's cochleagram over the gammatone's", ["", "forward", "with backward"], rows)
-
     bands, rows = torch.randn(4, 64, 16000), []
     for order in (1, 2, 7):
         sections = signal.butter(order, 1000, fs=16000, output="sos")
@@ -96,6 +84,7 @@ def stages() -> None:
     table("Equalizer", ["rate", "hop", "delay", "ms", "STFT and inverse, ms", "ratio"], rows)
 
     torch.set_num_threads(1)
+    plain = measure.spread_bank()
     front, back = Cochleagram(plain, hop_length=32, win_length=64), Equalizer(plain, hop_length=32, delay=96)
     chunks, states = torch.randn(16000).split(32), [None, None]
 

@@ -122,7 +122,9 @@ class CompressedFrames(FrameLayer, StreamLayer):
 
     def _new_stream(self, dtype: torch.dtype, reused: bool) -> Stages:
         first, after = self._stream_of_energies(dtype, reused), self.pcen
-        return Stages(first, after and pcen.Stream(after.values(dtype), after.eps, after.engine, reused))
+        return Stages(
+            first, None if after is None else pcen.Stream(after.values(dtype), after.eps, after.engine, reused)
+        )
 
     def _compress(self, frames: Tensor) -> Tensor:
         kind = self.compression

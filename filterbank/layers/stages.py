@@ -48,6 +48,7 @@ class Stages:
         return self._checked_step(chunk, state)
 
     def _checked_step(self, chunk: Tensor, state: State | None) -> tuple[Tensor, State]:
+        smoothed: Any
         heard, smoothed = accepted(state, State) or (None, None)
         out, after = self.first.step(chunk, heard)
         if self.second is not None:
