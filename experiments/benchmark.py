@@ -221,7 +221,6 @@ def main() -> None:
         "peak": one_thread()(lambda: costs.peak(clips)),
         "first_call": costs.first_call,
         "strides": lambda: costs.strides(clips),
-        "seeking": lambda: costs.seeking(clips),
         "streaming": one_thread()(front_ends.streaming),
         "exported": front_ends.exported,
         "exported_stream": front_ends.exported_stream,

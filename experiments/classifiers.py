@@ -14,7 +14,8 @@ from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
 from filterbank import PCEN
-from filterbank.training import Classify, LabelledFolder, labelled
+from filterbank.training import Classify, LabelledFolder
+from filterbank.training.data import labelled
 
 
 class Mel(nn.Module):

@@ -1,12 +1,10 @@
-"""The benchmark's rows for the fast engine, the first call, strides and seeking."""
+"""The benchmark's rows for the fast engine, the first call and strides."""
 
-import itertools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,6 @@ from filterbank import Analysis, Cochleagram, CochleagramLoss, Gammatone, Invers
 from filterbank.backends.cpu.runtime import kernel
 from filterbank.backends.cpu.simd import LANES, pointer
 from filterbank.core.filters import pack
-from filterbank.io.audio import read_segment
 from filterbank.ops import taps
 from filterbank.ops.energy import Slopes, cpu
 from filterbank.ops.energy.cpu.cascade import park, per_section, retreat
@@ -120,28 +117,3 @@ def strides(clips: Tensor) -> None:
         rows.append([filters, bank.kernel_size, stride, first, second, second / first, snr])
     header = ["filters", "taps", "stride", "ms", "asteroid-filterbanks, ms", "speed", "worst round trip, dB"]
     table("Analytic bands at a stride, forward and backward", header, rows)
-
-
-def seeking(clips: Tensor) -> None:
-    import av
-
-    rows, audio = [], clips.flatten().numpy()[None]
-    with tempfile.TemporaryDirectory() as folder:
-        for name, codec in (("hour.opus", "libopus"), ("hour.mp3", "libmp3lame")):
-            path = Path(folder, name)
-            with av.open(str(path), "w") as file:
-                stream = file.add_stream(codec, 16000, layout="mono")
-                frame = av.AudioFrame.from_ndarray(audio, "fltp", "mono")
-                frame.sample_rate = 16000
-                packets, time = stream.encode(frame), 0
-                for encoded in itertools.cycle(packets):  # Encoding all of the hour would take minutes.
-                    packet = av.Packet(bytes(encoded))
-                    packet.stream, packet.time_base, packet.duration = stream, encoded.time_base, encoded.duration
-                    packet.pts = packet.dts = time
-                    file.mux(packet)
-                    if (time := time + encoded.duration) * encoded.time_base > 3600:
-                        break
-            calls = {at: lambda at=at, p=path: read_segment(p, 16000, at * 16000, 32000) for at in (5, 3590)}
-            start, end = timed(calls).values()
-            rows.append([name, start, end, end / start])
-    table("A training segment of 2 s from an hour", ["", "from the start, ms", "from the end, ms", "ratio"], rows)

@@ -98,7 +98,7 @@ def corpus(tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """Skip drawing the report, which is most of a tiny run's time."""
-    monkeypatch.setattr("filterbank.training.run.Run._write_report", lambda *args: None)
+    monkeypatch.setattr("filterbank.training.callbacks.finish.Finish._write_report", lambda *args: None)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -14,7 +14,7 @@ from lightning.pytorch import Callback
 
 def _context():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["filterbank.cli.training", "filterbank.training.report", "numba"])
+    context.set_forkserver_preload(["filterbank.cli.training", "filterbank.training.report.page", "numba"])
     return context
 
 

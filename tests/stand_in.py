@@ -171,11 +171,11 @@ def layers():
 
 if __name__ == "__main__":
     from filterbank.cli import main
-    from filterbank.training.run import Run
+    from filterbank.training.callbacks.finish import Finish
 
     sys.modules["stand_in"] = sys.modules["__main__"]
-    write = Run._write_report  # It takes seconds, so only the resumed run draws one.
-    Run._write_report = lambda run, trainer, *rest: trainer.ckpt_path and write(run, trainer, *rest)
+    write = Finish._write_report  # It takes seconds, so only the resumed run draws one.
+    Finish._write_report = lambda own, outcome: outcome.task.trainer.ckpt_path and write(own, outcome)
     commands, sys.argv[1:] = sys.argv[1:], []
     for words in commands:
         assert (

@@ -1,7 +1,9 @@
 """Audio is read rightly or named, whatever its header and its decoder's seeks say."""
 
 import functools
+import os
 import struct
+import types
 import warnings
 
 import av
@@ -130,7 +132,12 @@ WRITABLE = sorted(set(soundfile.available_formats()) - {"RAW", "SD2"})
 def test_any_segment_is_that_stretch_of_a_whole_read(written, kind, start, count):
     path, whole, rate = written(kind)
     assert len(whole) == audio.audio_info(path)[0] >= 96000
-    with pytest.MonkeyPatch.context() as patch:  # So that a file this short is sought in.
-        patch.setattr(stretches, "_NEAR", 2**14)
-        patch.setattr(stretches, "_RUN_UP", 2**13)
-        assert torch.equal(audio.read_segment(path, rate, start, count), whole[start : start + count])
+    assert torch.equal(audio.read_segment(path, rate, start, count), whole[start : start + count])
+
+
+def test_compressed_audio_is_read_from_its_start_where_the_disk_is_nearly_full(tmp_path, monkeypatch):
+    monkeypatch.setattr(stretches.shutil, "disk_usage", lambda folder: types.SimpleNamespace(free=1000))
+    write_m4a(path := tmp_path / "a.m4a", tone(2), 44100)
+    size = stretches._store(os.getpid())[0].seek(0, os.SEEK_END)
+    assert torch.equal(audio.read_segment(path, 44100, 50000, 999), load_audio(path)[0][50000:50999])
+    assert stretches._store(os.getpid())[0].seek(0, os.SEEK_END) == size

@@ -23,7 +23,7 @@ from filterbank.io import audio, load_audio, load_events, resample, save_events
 from filterbank.io.tables import write_table
 from filterbank.training import Classify
 from filterbank.training.checkpoints import read_checkpoint
-from filterbank.training.labelled import read_labels
+from filterbank.training.data.labelled import read_labels
 
 STORED = ROOT / "tests/stored"
 

@@ -86,7 +86,7 @@ def test_a_failed_command_leaves_the_old_result_whole(tmp_path, monkeypatch, cap
 def test_a_failed_run_leaves_only_whole_files_that_agree(tmp_path, monkeypatch, capsys, command):
     for name in ("a/1", "a/2", "b/1", "b/2"):
         write_noise(tmp_path / f"data/{name}.wav", 0.1, seed=ord(name[0]))
-    monkeypatch.setattr("filterbank.training.report.run_html", lambda *_: "<p>")
+    monkeypatch.setattr("filterbank.training.report.page.html", lambda *_: "<p>")
     flags = ["--model", "Classify", "--data", "LabelledFolder", "--model.n_filters", 3, "--model.f_min", 900]
     flags += ["--data.path", tmp_path / "data", "--trainer.max_epochs", 1, "--trainer.enable_progress_bar", "false"]
     if command != "fit":
@@ -204,10 +204,10 @@ def test_the_advice_after_a_full_disk_at_the_report_works(tmp_path, corpus, monk
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     flags = "--data.path", corpus, *SMALL, "--trainer.max_epochs", 1, "--trainer.default_root_dir", tmp_path
-    monkeypatch.setattr("filterbank.training.report.run_html", full)
+    monkeypatch.setattr("filterbank.training.report.page.html", full)
     assert main(["fit", *map(str, flags)]) == 1
     advice = capsys.readouterr().err.partition("Carry on with: filterbank ")[2].splitlines()[0]
-    monkeypatch.setattr("filterbank.training.report.run_html", lambda *_: "<p>")
+    monkeypatch.setattr("filterbank.training.report.page.html", lambda *_: "<p>")
     run(*advice.split(" ", 2))
     assert (tmp_path / "run-002/report.html").exists()
     assert json.loads((tmp_path / "run-002/summary.json").read_text())["steps"] == 5

@@ -11,7 +11,8 @@ from helpers import ROOT, SMALL, fit, refusal, summary, values_in, write_noise
 from experiments import coding
 from filterbank import Gammatone, io
 from filterbank.io.audio import save_audio
-from filterbank.training import LabelledFolder, verdict
+from filterbank.training import LabelledFolder, Metric
+from filterbank.training.report import words
 
 CHIRPS = ["--model.n_filters", 6, "--model.events_per_second", 100, "--model.steps", 2]
 
@@ -92,10 +93,10 @@ def test_three_clips_of_fire_give_a_better_bank_than_the_default(real_data, no_r
 
 
 def test_a_lead_is_called_clear_only_beyond_the_spread():
-    metric = verdict.Metric("SNR", "dB")
-    assert "more than their spread" in verdict._compared([1.0, 1.1, 0.9], "it", metric)
-    assert "may be luck" in verdict._compared([3.0, -1.0, 1.0], "it", metric)
-    assert verdict._compared([0.0, 0.0], "it", metric) == "That is the same as it."
+    metric = Metric("SNR", "dB")
+    assert "more than their spread" in words._compared([1.0, 1.1, 0.9], "it", metric)
+    assert "may be luck" in words._compared([3.0, -1.0, 1.0], "it", metric)
+    assert words._compared([0.0, 0.0], "it", metric) == "That is the same as it."
 
 
 @pytest.mark.parametrize(("given", "seconds"), [(None, [1, 1.5, 3]), (10.0, [1, 2, 6])])

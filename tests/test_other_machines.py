@@ -120,8 +120,8 @@ def test_windows_separators_change_neither_the_order_nor_the_split(tmp_path, mon
         monkeypatch.setattr(module, "os", windows)
     found = audio.find_audio(tmp_path)
     assert [files.relative(path, "C:\\sets") for path in found] == names
-    monkeypatch.setattr("filterbank.training.corpus.find_audio", lambda path: found)
-    monkeypatch.setattr("filterbank.training.corpus.audio_info", lambda path: (8000, 8000))
+    monkeypatch.setattr("filterbank.training.data.corpus.find_audio", lambda path: found)
+    monkeypatch.setattr("filterbank.training.data.corpus.audio_info", lambda path: (8000, 8000))
     data = LabelledFolder("C:\\sets", test_pattern="^test/")
     assert [recording.path for recording in data.split("test")] == found[4:]
     assert sorted(data.label(recording.path, data.path) for recording in data.split("train")) == ["a", "aB"]

@@ -75,9 +75,12 @@ def test_ordinary_calls_are_right_without_a_module_s_tables_or_torch_s_threads(m
 def test_a_state_dict_loads_though_torch_never_calls_the_private_methods(monkeypatch):
     for name in ("_load_from_state_dict", "_save_to_state_dict"):
         monkeypatch.delattr(private_torch.SeesStateDicts, name)
-    old, new, x = Cochleagram(uneven_bank(gain=2.0)), Cochleagram(uneven_bank()), torch.randn(400)
+    old, new = (Cochleagram(uneven_bank(bandwidth=width), align=True) for width in (20.0, 200.0))
+    assert old.advances != new.advances
     new.load_state_dict(old.state_dict())
+    x = torch.randn(4000)
     assert torch.equal(new(x), old(x))
+    assert new.bank.kernel_size == old.bank.kernel_size
 
 
 @pytest.mark.slow
@@ -135,7 +138,3 @@ def test_the_tests_are_collected_without_posix_signals(monkeypatch):
             names = {"__name__": "collected", "__file__": str(path)}
             exec(compile(text, path, "exec"), names)
             assert any(name.startswith("test_") for name in names)
-
-
-def test_requests_does_not_warn_of_chardet():
-    assert python("-W", "error", "-c", "import chardet, requests; print(requests.__name__)") == "requests\n"

@@ -26,7 +26,9 @@ _MOST = 0.25  # of a logarithm, in one step
 _ORDER_SHARE = 0.2  # of its step. The data say little about the order, so at full rate it wanders to its bounds.
 _ORDERS = (1.5, 15.5)  # Lower, an atom is a click with a long tail.
 _IDLE = 0.25  # of the mean use
-_GAP, _SPARE = 0.1, 0.7  # A peak with this share of the residual is a gap in the bank and worth a filter of this use.
+# If one spectral peak holds over 10% of the residual's energy, the bank lacks a filter there. A filter may then be
+# moved to it even if it has as much as 0.7 of the mean number of events.
+_GAP, _SPARE = 0.1, 0.7
 _PEAK = 2  # In one step of this many, the first idle filter goes to the residual's peak.
 _REST = 4  # steps before a reseeded filter can be moved again
 

@@ -5,7 +5,6 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -60,22 +59,6 @@ def in_worker() -> bool:
 
 def _in_worker() -> bool:
     return torch.utils.data.get_worker_info() is not None
-
-
-def operation(name: str, *tags: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Register a function as a torch operation. ``custom_op`` is dearer, and its first call imports the compiler."""
-
-    def register(function: Callable[..., Any]) -> Any:
-        torch.library.define(f"filterbank::{name}", torch.library.infer_schema(function, mutates_args=()), tags=tags)
-        torch.library.impl(f"filterbank::{name}", "default", function)
-        return getattr(torch.ops.filterbank, name).default
-
-    return register
-
-
-def only_wanted(grads: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
-    """An operation must return tensors, so it marks a skipped gradient with an empty one. Autograd wants ``None``."""
-    return [grad if want else None for grad, want in zip(grads, wanted, strict=True)]
 
 
 def differentiable_grads(

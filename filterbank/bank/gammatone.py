@@ -388,7 +388,7 @@ class Gammatone(Trained):
         radians = 2 * math.pi * period
         amplitude, order, decay = values["gain"], values["order"], values["bandwidth"] * radians
         true_decay = decay
-        if self.samples_per_period is not None:  # A slow clock can leave one tap, whose unit envelope would underflow.
+        if self.samples_per_period is not None:  # Taps may then be so far apart that all of them would underflow.
             decay = decay.clamp(max=60.0)
         if self.norm == "none":
             amplitude = amplitude * (gammatone.log_unnormalised(order, decay, period) - (true_decay - decay)).exp()

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends import choice, modes
+from ..backends import choice
+from ..backends.operations import operation
 from ..core import checks, gammatone, limits
 
 
@@ -93,7 +94,11 @@ def watch(length: KernelLength, order: Tensor, decay: Tensor) -> None:
         _in_flight[length] = shape, torch.cuda.current_stream(order.device).record_event()
 
 
-@modes.operation("kernel_length", torch.Tag.cudagraph_unsafe)
+def _blanks(order: Tensor, decay: Tensor, token: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.empty((), dtype=torch.int64, device="cpu"), order.new_empty(())
+
+
+@operation("kernel_length", _blanks, torch.Tag.cudagraph_unsafe)
 def watched(order: Tensor, decay: Tensor, token: Tensor) -> tuple[Tensor, Tensor]:
     """:func:`watch`, where a compiler or a transform hides the values.
 
@@ -102,11 +107,6 @@ def watched(order: Tensor, decay: Tensor, token: Tensor) -> tuple[Tensor, Tensor
     length = _by_token[int(token)]
     watch(length, order.flatten(), decay.flatten())
     return torch.tensor(length.size, device="cpu"), order.new_ones(())
-
-
-@torch.library.register_fake(watched)
-def _(order: Tensor, decay: Tensor, token: Tensor) -> tuple[Tensor, Tensor]:
-    return torch.empty((), dtype=torch.int64, device="cpu"), order.new_empty(())
 
 
 @torch.library.register_vmap(watched)

@@ -1,14 +1,22 @@
 """The ``filterbank`` command. Each subcommand imports what it needs, and only the training ones need Lightning."""
 
+import argparse
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 from tqdm import tqdm
 
 from .. import __version__
-from .names import TRAINING
+
+TRAINING = {
+    "fit": "train a bank on recordings",
+    "validate": "score a checkpoint or bank on the held-out files",
+    "test": "score a checkpoint or bank on every file",
+    "predict": "write each file's reconstruction or class",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,10 +49,25 @@ def _dispatch(args: list[str]) -> int:
     if args and args[0] in TRAINING:
         from .training import run
 
-        return run(args)
-    from .tools import build_parser
+        return run(args, TRAINING[args[0]])
+    from .commands import COMMANDS
 
-    parser = build_parser(TRAINING, __version__)
-    options = parser.parse_args(args or ["--help"])
-    print(options.run(options))
+    parser = _Parser(prog="filterbank", description="Trainable gammatone filterbanks.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"filterbank {__version__}")
+    listed = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, purpose in TRAINING.items():
+        listed.add_parser(name, help=purpose)
+    for function, options in COMMANDS:
+        about = dict.fromkeys(("help", "description"), function.__doc__)
+        own = listed.add_parser(function.__name__, **about, allow_abbrev=False, argument_default=argparse.SUPPRESS)  # type: ignore[arg-type]
+        own.set_defaults(function=function)
+        for name, settings in options:
+            own.add_argument(name, **settings)
+    given = vars(parser.parse_args(args or ["--help"]))
+    print(given.pop("function")(**given))
     return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}; see `{self.prog} --help`\n")

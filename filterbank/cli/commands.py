@@ -1,7 +1,8 @@
-"""From the parsed arguments of the commands that do not train to their workflows."""
+"""The commands that do not train, each with its options. One that is left out takes its workflow's default."""
 
 import zipfile
-from argparse import Namespace
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from ..bank import Gammatone
@@ -14,124 +15,222 @@ from ..workflows import coding
 from ..workflows.features import Framer, FrontEnd, extract
 from ..workflows.identify import identify as identify_files
 
-_FRAMING = ("hop_length", "win_length", "compression")
+Option = tuple[str, dict[str, Any]]
+Command = Callable[..., str]
+COMMANDS: list[tuple[Command, list[Option]]] = []
 
 
-def _given_bank(options: Namespace) -> Gammatone | None:
-    if options.bank is None:
+def option(name: str, about: str | None = None, kind: Any = str, **settings: Any) -> Option:
+    """A flag, or a positional argument. One of the kind ``bool`` takes no value."""
+    return name, {"help": about, **settings} | (
+        {"action": "store_true", "default": False} if kind is bool else {"type": kind}
+    )
+
+
+def command(out: str, *options: Option, needs_out: bool = True) -> Callable[[Command], Command]:
+    """Make a function a command, which gets its options as keywords. Its docstring is its line in the help."""
+
+    def listed(function: Command) -> Command:
+        shared = option("--out", out, Path, required=needs_out), option("--overwrite", "replace earlier results", bool)
+        COMMANDS.append((function, [*shared, *options]))
+        return function
+
+    return listed
+
+
+_BANK = option("--bank", "a bank file; without one, 64 default filters")
+_RATE = option("--sample_rate", "in Hz, without --bank (default: the file's own)", int)
+_SAVED = option("--front_end", "a saved layer or a classifier's checkpoint, in place of --bank", metavar="FILE")
+_FOLDERS = (
+    option("sources", nargs="+", metavar="AUDIO_OR_DIR"),
+    option("--strict", "stop at a file that can't be read", bool),
+)
+_LAYOUT = (
+    option("--n_filters", "without --bank (default 64)", int),
+    option("--f_min", "lowest centre in Hz, without --bank (default 60)", float),
+    option("--f_max", "highest centre in Hz, without --bank (default 0.95 of Nyquist)", float),
+)
+_FRAMING = (
+    option("--compression", "default pcen", choices=["pcen", "log", "db", "power", "none"]),
+    option("--hop_length", "in samples (default 10 ms)", int),
+    option("--win_length", "in samples (default 25 ms)", int),
+)
+_INDICES = ["haspi", "hasqi", "haaqi"]
+
+
+def _taken(flags: dict[str, Any], options: Iterable[Option]) -> dict[str, Any]:
+    """Move these options, as far as they were given, out of ``flags``."""
+    return {name[2:]: flags.pop(name[2:]) for name, _ in options if name[2:] in flags}
+
+
+def _refuse(flag: str, others: Iterable[str]) -> None:
+    for name in others:
+        raise ValueError(f"{flag} already sets --{name}; pass one of them")
+
+
+def _bank(flags: dict[str, Any]) -> Gammatone | None:
+    """The one that --bank names, which is taken out of ``flags``."""
+    if "bank" not in flags:
         return None
-    for name in ("sample_rate", "n_filters", "f_min", "f_max"):
-        if vars(options).get(name) is not None:
-            raise ValueError(f"--bank already sets --{name}; pass one of them")
-    return Gammatone.load(options.bank)
-
-
-def _pick(options: Namespace, *names: str) -> dict[str, Any]:
-    """Those of these flags that were given."""
-    return {name: value for name in names if (value := vars(options)[name]) is not None}
+    _refuse("--bank", _taken(flags, (_RATE, *_LAYOUT)))
+    return Gammatone.load(flags.pop("bank"))
 
 
 def _opened(path: PathLike) -> Any:
     """A bank, a saved layer, or the classifier in a checkpoint."""
     if not zipfile.is_zipfile(existing_file(path)) and not str(path).lower().endswith(".ckpt"):
         return load(path)
-    from ..training.stored import load_classifier
+    from ..training.classify import load_classifier
 
     return load_classifier(path)
 
 
-def _given_front_end(options: Namespace) -> Framer | None:
-    if options.front_end is None:
+def _saved(flags: dict[str, Any]) -> Framer | None:
+    """The layer that --front_end names, which is taken out of ``flags``. It leaves no other setting open."""
+    if (path := flags.pop("front_end", None)) is None:
         return None
-    for name in ("bank", "sample_rate", "n_filters", "f_min", "f_max", "layer", *_FRAMING):
-        if vars(options).get(name) is not None:
-            raise ValueError(f"--front_end already sets --{name}; pass one of them")
-    found = _opened(options.front_end)
+    _refuse("--front_end", flags)
+    found = _opened(path)
     if isinstance(layer := getattr(found, "front_end", found), Framer):
         return layer
     cure = "pass it as --bank" if isinstance(found, Gammatone) else "it must be a layer that makes frames of audio"
-    raise ValueError(f"{options.front_end} holds a {type(found).__name__}; {cure}")
+    raise ValueError(f"{path} holds a {type(found).__name__}; {cure}")
 
 
-def features(options: Namespace) -> str:
-    saved, flags = _given_front_end(options), _pick(options, "sample_rate", "keep_channels", *_FRAMING)
-    front_end = FrontEnd(
-        _given_bank(options),
-        _pick(options, "n_filters", "f_min", "f_max"),
-        saved=saved,
-        kind=options.layer or "cochleagram",
-        **flags,
-    )
-    return extract(options.audio, options.out, front_end, **_pick(options, "overwrite", "strict"))
+@command(
+    "the folder to mirror the files in",
+    *(*_FOLDERS, _BANK, _SAVED, _RATE, *_LAYOUT, *_FRAMING),
+    option("--layer", "default cochleagram", choices=list(FRONT_ENDS)),
+    option("--keep_channels", "write (channels, C, frames), not their mean's", bool),
+)
+def features(sources: list[str], out: Path, overwrite: bool, strict: bool, keep_channels: bool, **flags: Any) -> str:
+    """write one .npy cochleagram per audio file"""
+    saved, bank, layout, kind = _saved(flags), _bank(flags), _taken(flags, _LAYOUT), flags.pop("layer", "cochleagram")
+    front_end = FrontEnd(bank, layout, saved=saved, keep_channels=keep_channels, kind=kind, **flags)
+    return extract(sources, out, front_end, overwrite=overwrite, strict=strict)
 
 
-def encode(options: Namespace) -> str:
-    flags = _pick(options, "sample_rate", "events_per_second", "snr_db", "refit", "overwrite")
-    if (bank := _given_bank(options)) and options.snr_db is None:
-        flags.setdefault("events_per_second", fitted_for(options.bank))
-    return coding.encode(options.audio, options.out, bank=bank, **flags)
+@command(
+    "a .csv or .npz file",
+    *(option("source", metavar="AUDIO"), _BANK, _RATE),
+    option("--events_per_second", "default: what --bank was fitted for, or 1000; no limit with --snr_db", float),
+    option("--snr_db", "stop at this SNR", float),
+    option("--refit", "solve for the amplitudes together at the end", bool),
+)
+def encode(**flags: Any) -> str:
+    """turn audio into events by matching pursuit"""
+    path, bank = flags.get("bank"), _bank(flags)
+    if path and "snr_db" not in flags:
+        flags.setdefault("events_per_second", fitted_for(path))
+    return coding.encode(bank=bank, **flags)
 
 
-def render(options: Namespace) -> str:
-    flags = _pick(options, "sample_rate", "overwrite")
-    return coding.render(options.events, options.out, bank=_given_bank(options), **flags)
+@command(
+    "an audio file; .wav keeps peaks above 1",
+    option("source", metavar="EVENTS"),
+    option("--bank", "a bank file; without one, the events' own, or else 64 default filters"),
+    option("--sample_rate", "in Hz, without --bank (default: the file's own, or else 16000)", int),
+)
+def render(**flags: Any) -> str:
+    """turn events into audio"""
+    return coding.render(bank=_bank(flags), **flags)
 
 
-def identify(options: Namespace) -> str:
-    flags = _pick(options, "baseline", "max_latency", "overwrite")
-    return identify_files(options.signal, options.events, options.out, bank=Gammatone.load(options.bank), **flags)
+@command(
+    "the fitted bank, as .json",
+    option("signal", "audio, or a .npy array at the bank's rate", metavar="SIGNAL"),
+    option("events", metavar="EVENTS"),
+    option("--bank", "the bank to start from; its trainable quantities are fitted", required=True),
+    option("--baseline", "also fit a constant", bool),
+    option("--max_latency", "also fit latencies of up to this many samples", int, default=0),
+)
+def identify(bank: str, **flags: Any) -> str:
+    """fit a bank to a signal whose events are known"""
+    return identify_files(bank=Gammatone.load(bank), **flags)
 
 
-def score(options: Namespace) -> str:
+@command(
+    "a .csv with a row per pair",
+    option("estimates", "a file of processed audio, or a folder", metavar="ESTIMATE"),
+    option("targets", "the clean file, or a folder with the same relative names", metavar="TARGET"),
+    option("--level", "the dB SPL of a signal whose RMS is 1; the indices need it", float, default=None),
+    option("--audiogram", "a table of dB HL, or a listeners.json (default: normal)", metavar="FILE", default=None),
+    option("--listener", "which of those in a listeners.json", metavar="NAME", default=None),
+    option("--no_equalize", "the targets already have the gains of NAL-R", bool),
+    option(
+        "--metrics", "default: the three hearing-aid indices", str.lower, nargs="+", default=_INDICES,
+        choices=[*_INDICES, "auditory", "si_sdr"],
+    ),
+    needs_out=False,
+)  # fmt: skip
+def score(
+    metrics: list[str],
+    level: float | None,
+    audiogram: str | None,
+    listener: str | None,
+    no_equalize: bool,
+    **files: Any,
+) -> str:
+    """score processed audio against clean audio"""
     from ..io.audiograms import load_audiogram
     from ..workflows.score import Settings
     from ..workflows.score import score as score_files
 
-    if options.listener is not None and options.audiogram is None:
+    if listener is not None and audiogram is None:
         raise ValueError("--listener needs --audiogram, with the listeners.json that it is in")
-    ears = {} if options.audiogram is None else load_audiogram(options.audiogram, options.listener)
-    settings = Settings(list(dict.fromkeys(options.metrics)), ears, options.level, not options.no_equalize)
-    return score_files(options.estimate, options.target, settings, options.out, options.overwrite)
+    ears = {} if audiogram is None else load_audiogram(audiogram, listener)
+    settings = Settings(list(dict.fromkeys(metrics)), ears, level, not no_equalize)
+    return score_files(settings=settings, out=files.pop("out", None), **files)
 
 
-def plot(options: Namespace) -> str:
+@command(
+    "a .png, .svg or .pdf file",
+    option("source", "audio, a bank, a saved layer or a classifier's checkpoint", Path, metavar="FILE"),
+    *(_BANK, _SAVED),
+)
+def plot(source: Path, out: Path, overwrite: bool, **flags: Any) -> str:
+    """draw a bank's responses or a recording's cochleagram"""
     from ..workflows.picture import draw
 
-    through, stored = _given_front_end(options) or _given_bank(options), None
-    if options.source.suffix.lower() in (".json", ".ckpt"):
-        found = _opened(options.source)
+    through, stored = _saved(flags) or _bank(flags), None
+    if source.suffix.lower() in (".json", ".ckpt"):
+        found = _opened(source)
         if not isinstance(stored := getattr(found, "bank", found), Gammatone):
-            raise ValueError(f"{options.source} holds a {type(found).__name__}, which has no bank to draw")
-    return draw(options.source, options.out, stored=stored, through=through, overwrite=options.overwrite)
+            raise ValueError(f"{source} holds a {type(found).__name__}, which has no bank to draw")
+    return draw(source, out, stored=stored, through=through, overwrite=overwrite)
 
 
-def export(options: Namespace) -> str:
+@command(
+    "an .onnx or .pt2 file",
+    option("file", "a bank, a saved layer or a classifier's checkpoint", metavar="FILE"),
+    option("--layer", "for a bank (default cochleagram)", choices=[*FRONT_ENDS, "analysis", "synthesis"], default=None),
+    option("--chunk_length", "write one step of a stream, for chunks of this many samples", int, default=None),
+    *_FRAMING,
+)
+def export(file: str, out: Path, overwrite: bool, layer: str | None, chunk_length: int | None, **framing: Any) -> str:
+    """write a layer or a classifier that runs without this package"""
     from ..export import export_layer, export_model, export_stream
 
-    found, framing, write = _opened(options.file), _pick(options, *_FRAMING), export_layer
+    found, write = _opened(file), export_layer
     if isinstance(found, Gammatone):
-        if options.layer in (None, *FRONT_ENDS):
-            found = FrontEnd(found, {}, kind=options.layer or "cochleagram", **framing).layer(found.sample_rate)
+        if layer in (None, *FRONT_ENDS):
+            found = FrontEnd(found, {}, kind=layer or "cochleagram", **framing).layer(found.sample_rate)
         elif framing:
             raise ValueError("--compression, --hop_length and --win_length are for a cochleagram or a gammatonegram")
         else:
-            found = Analysis(found) if options.layer == "analysis" else Synthesis(found)
-    elif hasattr(found, "front_end") and options.layer in FRONT_ENDS and not framing:
+            found = Analysis(found) if layer == "analysis" else Synthesis(found)
+    elif hasattr(found, "front_end") and layer in FRONT_ENDS and not framing:
         found = found.front_end
-    elif framing or options.layer:
-        raise ValueError(f"{options.file} already sets --{next(iter(framing), 'layer')}; leave it out")
+    elif framing or layer:
+        raise ValueError(f"{file} already sets --{next(iter(framing), 'layer')}; leave it out")
     elif hasattr(found, "front_end"):
         write = export_model  # type: ignore[assignment]
     rate = f" It takes {found.bank.sample_rate} Hz." if hasattr(found, "bank") else ""
-    if options.chunk_length is not None:
+    if chunk_length is not None:
         if not hasattr(found, "step"):
-            raise ValueError(
-                f"{options.file} holds a {type(found).__name__}, which can't stream; leave out --chunk_length"
-            )
-        error = export_stream(found, options.out, chunk_length=options.chunk_length, overwrite=options.overwrite)
-        return (
-            f"Wrote {options.out}, whose stream is within {error:.1e} of the original.{rate} Start each state as zeros."
-        )
-    error = write(found, options.out, overwrite=options.overwrite)
+            raise ValueError(f"{file} holds a {type(found).__name__}, which can't stream; leave out --chunk_length")
+        error = export_stream(found, out, chunk_length=chunk_length, overwrite=overwrite)
+        return f"Wrote {out}, whose stream is within {error:.1e} of the original.{rate} Start each state as zeros."
+    error = write(found, out, overwrite=overwrite)
     names = f" Its {len(found.classes)} class names are stored in it." if write is not export_layer else ""
-    return f"Wrote {options.out}, which is within {error:.1e} of the original at other sizes.{rate}{names}"
+    return f"Wrote {out}, which is within {error:.1e} of the original at other sizes.{rate}{names}"

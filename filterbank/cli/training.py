@@ -20,14 +20,14 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSched
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from ..bank.file import fitted_for
-from ..training import layering
+from ..training.callbacks.finish import callbacks_of
+from ..training.callbacks.results import Results
+from ..training.callbacks.run import Run
 from ..training.data import BankData
-from ..training.options import make_trainer
 from ..training.reconstruct import FitBank
-from ..training.results import Results
-from ..training.run import Run
 from ..training.task import BankTask
-from .names import TRAINING
+from . import layering
+from .trainer import make_trainer
 
 _TRAINER = {
     "default_root_dir": "runs",
@@ -56,6 +56,7 @@ _MORE_HELP = (
 _NOISE = (
     ".*does not have many workers",
     ".*LeafSpec",
+    ".*overriding `LightningModule.optimizer_",
     ".*args parameter is intended",
     ".*Be aware that when using `ckpt_path`",
     ".*but have no logger configured",
@@ -175,7 +176,7 @@ class _Command(LightningCLI):
         if options.accelerator == "auto" and str(options.devices) == "1" and self.model.prefers_cpu(data):
             options.accelerator = "cpu"
         self.results = Results()
-        extras = [self.run if command == "fit" else self.results]
+        extras = callbacks_of(self.run) if command == "fit" else [self.results]
         self.trainer = make_trainer({**options}, self.model, extras, _ProgressBar())
         if self.trainer.is_global_zero:
             ranks = f", in {self.trainer.world_size} processes" * (self.trainer.world_size > 1)
@@ -205,7 +206,7 @@ class _Command(LightningCLI):
                 raise SystemExit(143) from None
             raise
         if self.trainer.is_global_zero:
-            print(self.run.closing_words())
+            print(self.run.closing_words)
 
     def predict(self, **kwargs: Any) -> None:
         kwargs["return_predictions"] = False  # They are written as they come.
@@ -231,12 +232,12 @@ def _build(config: Any, first: Any) -> Any:
         raise ValueError(f"{config['class_path'].rpartition('.')[2]}: {error}") from None
 
 
-def run(args: list[str]) -> int:
+def run(args: list[str], purpose: str) -> int:
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)
-    about = {"description": TRAINING[args[0]] + _MORE_HELP, "usage": f"filterbank {args[0]} {_USAGE}"}
+    about = {"description": purpose + _MORE_HELP, "usage": f"filterbank {args[0]} {_USAGE}"}
     try:
         _Command(
             model_class=BankTask,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 PathLike = str | os.PathLike[str]
-_ENCODINGS = ("utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _waiting: contextvars.ContextVar[list[tuple[Path, Path]] | None] = contextvars.ContextVar("waiting", default=None)
 
 
@@ -149,13 +149,10 @@ def read_text(path: PathLike, limit: int) -> str:
     size = existing_file(path).stat().st_size
     if size > limit:
         raise ValueError(f"{path} is {size:,} bytes, over the limit of {limit:,} for this kind of file")
-    import chardet
+    import charset_normalizer
 
-    data = Path(path).read_bytes()
-    found = chardet.detect(data.rstrip(b"\x1a"), max_bytes=limit, include_encodings=_ENCODINGS)["encoding"]
-    text = "\0"
-    with contextlib.suppress(UnicodeError):
-        text = data.decode(found) if found else text
-    if "\0" in text:
+    # It prefers the encoding that gives the least mess, and a threshold of 1 lets any table of symbols pass for text.
+    found = charset_normalizer.from_bytes(Path(path).read_bytes(), threshold=1, cp_isolation=_ENCODINGS).best()
+    if found is None or "\0" in (text := str(found)):
         raise ValueError(f"{path} is not a text file; if it is a workbook, save it as CSV")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")

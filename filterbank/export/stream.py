@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import optree
 import torch
 from torch import Tensor, nn
 
@@ -108,29 +109,24 @@ class _Flat(nn.Module):
             raise ValueError("the state must keep its shapes from one chunk to the next, and this one does not")
 
     def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
-        out, state = self.module.step(*arguments[: self.inputs], _nested(self.nest, iter(arguments[self.inputs :])))
+        (parts, shape), given = _flattened(self.nest), iter(arguments[self.inputs :])
+        state = shape.unflatten([next(given) if part.numel() else part for part in parts])
+        out, state = self.module.step(*arguments[: self.inputs], state)
         return out, *_tensors(state)
 
 
+def _flattened(nest: Any) -> tuple[list[Tensor], optree.PyTreeSpec]:
+    with optree.dict_insertion_ordered(True, namespace=__name__):
+        parts, shape = optree.tree_flatten(nest, namespace=__name__)
+    for part in parts:
+        if not isinstance(part, Tensor):
+            raise TypeError(
+                f"the state may hold only tensors, in tuples, lists and dicts, got {type(part).__name__}; "
+                "a file can't carry a Python value from one chunk to the next"
+            )
+    return parts, shape
+
+
 def _tensors(nest: Any) -> list[Tensor]:
-    """The tensors in order, without the empty ones, which some runtimes can't take."""
-    if isinstance(nest, Tensor):
-        return [nest] * (nest.numel() > 0)
-    if isinstance(nest, tuple | list | dict):
-        return [found for part in (nest.values() if isinstance(nest, dict) else nest) for found in _tensors(part)]
-    if nest is not None:
-        raise TypeError(
-            f"the state may hold only tensors, in tuples, lists and dicts, got {type(nest).__name__}; "
-            "a file can't carry a Python value from one chunk to the next"
-        )
-    return []
-
-
-def _nested(nest: Any, tensors: Iterator[Tensor]) -> Any:
-    """The inverse of :func:`_tensors`."""
-    if isinstance(nest, dict):
-        return {key: _nested(part, tensors) for key, part in nest.items()}
-    if isinstance(nest, tuple | list):
-        parts = [_nested(part, tensors) for part in nest]
-        return type(nest)(*parts) if hasattr(nest, "_fields") else type(nest)(parts)
-    return next(tensors) if nest is not None and nest.numel() else nest
+    """Without the empty ones, which some runtimes can't take."""
+    return [part for part in _flattened(nest)[0] if part.numel()]

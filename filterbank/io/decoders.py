@@ -6,11 +6,10 @@ have holes or whose header understates their length. Either way, what comes out 
 
 import contextlib
 import functools
-import io
 import os
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +27,6 @@ class Source(NamedTuple):
         stamp: Its size and time of change, so that nothing cached outlives the file.
         frames: Its length, only where that and its seeks can be trusted.
         least: The fewest samples that libsndfile must give, if the file is whole.
-        kind: FFmpeg's name for its container, if FFmpeg has looked at it.
         doubt: What is known to be wrong with it, to follow its name.
     """
 
@@ -39,11 +37,10 @@ class Source(NamedTuple):
     frames: int | None
     least: int = 0
     by_ffmpeg: bool = False
-    kind: str = ""
     doubt: str = ""
 
     def blocks(self, start: int = 0, size: int = 0) -> Iterator[np.ndarray]:
-        """``(n, channels)`` float32 blocks. Without ``frames``, they begin only somewhere near ``start``."""
+        """``(n, channels)`` float32 blocks. Only a file that has ``frames`` can begin at another ``start``."""
         told, most = bool(start or self.doubt), max(BLOCK // self.channels, 1)
 
         def tell(fault: str) -> None:
@@ -52,15 +49,12 @@ class Source(NamedTuple):
                 _warn(self.path, fault)
             told = True
 
-        with _explained(self.path), contextlib.ExitStack() as stack:
-            entry, offset = _entry(self, start) if start and self.kind in ffmpeg.BARE else (0, 0)
-            raw: Any = stack.enter_context(_Tail(self.path, offset)) if offset or self.by_ffmpeg else self.path
+        with _explained(self.path):
             if self.by_ffmpeg:
-                kind, seek = (self.kind, 0) if offset else (None, start)
-                yield from ffmpeg.blocks(raw, self.rate, self.channels, tell, kind, seek)
+                yield from ffmpeg.blocks(self.path, self.rate, self.channels, tell)
                 return
-            done, (seek, skip) = 0, (0, start - entry) if offset else (start, 0)
-            for block in sndfile.blocks(raw, seek, min(size or most, most), skip):
+            done = 0
+            for block in sndfile.blocks(self.path, start, min(size or most, most)):
                 done += len(block)
                 yield block
             if done < self.least:
@@ -107,7 +101,7 @@ def _examine(path: str, stamp: tuple[int, int]) -> Source:
         return found._replace(doubt=found.doubt or f"may not be read to its end: {error}" * header.compressed)
     if seen.kind == "mp3" and seen.stated is None:  # Its length is then a guess from the first frame's bit rate.
         found = found._replace(least=round((seen.seconds - _SLACK) * header.rate))
-    return found._replace(kind=seen.kind)
+    return found
 
 
 def _by_ffmpeg(path: str, stamp: tuple[int, int], seen: ffmpeg.Survey) -> Source:
@@ -115,7 +109,7 @@ def _by_ffmpeg(path: str, stamp: tuple[int, int], seen: ffmpeg.Survey) -> Source
         seen.broken and seen.kind in ("mp3", "aac", "avi")
     )  # They carry no times.
     doubt = "is two files joined end to end, and only the first is read" if seen.joined else doubt
-    return Source(path, stamp, *ffmpeg.form(path), None, by_ffmpeg=True, kind=seen.kind, doubt=doubt)
+    return Source(path, stamp, *ffmpeg.form(path), None, by_ffmpeg=True, doubt=doubt)
 
 
 @contextlib.contextmanager
@@ -130,28 +124,3 @@ def _explained(path: str) -> Iterator[None]:
         raise ValueError(
             f"{path} can't be read as {kind} ({reason}); convert it, as with `ffmpeg -i FILE out.wav`"
         ) from None
-
-
-_entries = functools.lru_cache(maxsize=1024)(lambda found: ffmpeg.entries(found.path, found.rate))
-
-
-def _entry(found: Source, start: int) -> tuple[int, int]:
-    """The sample and the byte of a frame not long before ``start``. A decoder's own seek would scan all that far."""
-    samples, offsets = _entries(found)
-    index = int(samples.searchsorted(start, "right")) - 1
-    return (int(samples[index]), int(offsets[index])) if index > 0 else (0, 0)
-
-
-class _Tail(io.FileIO):
-    """A file from one of its bytes on, as if it began there."""
-
-    def __init__(self, path: str, offset: int) -> None:
-        super().__init__(path)
-        self.offset = offset
-        self.seek(0)
-
-    def seek(self, place: int, whence: int = os.SEEK_SET, /) -> int:
-        return super().seek(place + self.offset * (whence == os.SEEK_SET), whence) - self.offset
-
-    def tell(self) -> int:
-        return super().tell() - self.offset

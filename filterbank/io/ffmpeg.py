@@ -3,7 +3,7 @@
 import contextlib
 import mmap
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from .sndfile import TAGS
 
 # Containers that hold their own audio. Left to itself, FFmpeg would follow a playlist to other files or hosts.
 _CONTAINERS = "mp3,aac,mov,flac,ogg,matroska,asf,amr,ape,wv,ac3,eac3,caf,avi,mpegts,wav"
-BARE = ("mp3", "aac", "ac3", "eac3")  # Frames without a container, which can be decoded from any one of them on.
+_BARE = ("mp3", "aac", "ac3", "eac3")  # frames without a container
 # FFmpeg guesses the length of the others.
 _STATE_THEIR_LENGTH = ("mov", "flac", "ogg", "matroska", "asf", "ape", "wv", "caf", "avi")
 # The seconds by which a whole file's times wander, by codec or by container
@@ -40,7 +40,7 @@ class Survey(NamedTuple):
 
 
 @contextlib.contextmanager
-def _opened(raw: BinaryIO, kind: str | None = None) -> Iterator[tuple[Any, Any]]:
+def _opened(path: str) -> Iterator[tuple[Any, Any]]:
     """The container and its default audio stream, or else its first. Any failure of FFmpeg's is an ``EOFError``."""
     import av
 
@@ -48,7 +48,7 @@ def _opened(raw: BinaryIO, kind: str | None = None) -> Iterator[tuple[Any, Any]]
     # Before version 19, a tag that is not UTF-8 is an error unless PyAV is told otherwise.
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        with av.open(raw, "r", format=kind, container_options=options, **lenient) as container:
+        with open(path, "rb") as raw, av.open(raw, "r", container_options=options, **lenient) as container:
             streams, default = container.streams.audio, av.stream.Disposition.default
             stream = max(streams, key=lambda each: default in each.disposition, default=None)
             if stream is None or stream.codec_context is None:
@@ -63,7 +63,7 @@ def _opened(raw: BinaryIO, kind: str | None = None) -> Iterator[tuple[Any, Any]]
 def survey(path: str) -> Survey:
     with (
         open(path, "rb") as raw,
-        _opened(raw) as (container, stream),
+        _opened(path) as (container, stream),
         mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as data,
     ):
         kind, tick = container.format.name.partition(",")[0], float(stream.time_base)
@@ -83,47 +83,28 @@ def survey(path: str) -> Survey:
             due = None if packet.pts is None else packet.pts + (packet.duration or 0)
         if kind == "avi" and due is not None:  # It only counts its packets, so a lost one shows at the end.
             broken = broken or ((stream.duration or 0) - due) * tick > _SHORTEST_FRAME
-        joined = kind not in BARE and data.find(data[:12], end) > 0
+        joined = kind not in _BARE and data.find(data[:12], end) > 0
         return Survey(kind, total * tick, _stated(container, stream), broken, joined)
 
 
 def form(path: str) -> tuple[int, int]:
     """The sample rate and the number of channels of the first frame that decodes."""
-    with open(path, "rb") as raw, _opened(raw) as (container, stream):
+    with _opened(path) as (container, stream):
         for frame in _frames(container, stream):
             if frame is not None:
                 return frame.sample_rate, frame.layout.nb_channels
     raise EOFError("none of its audio can be decoded")
 
 
-def entries(path: str, rate: int) -> tuple[np.ndarray, np.ndarray]:
-    """For every eighth of a bare stream's frames: the sample at which it starts, and its first byte.
-
-    An MP3 decoder's rounding repeats every eight frames, so from one of these it gives the very same samples.
-    """
-    with open(path, "rb") as raw, _opened(raw) as (container, stream):
-        places = [(packet.pts, packet.pos) for packet in container.demux(stream) if packet.size][::8]
-        ticks, offsets = np.array([place for place in places if None not in place], np.int64).reshape(-1, 2).T
-        return np.rint((ticks - (stream.start_time or 0)) * float(stream.time_base * rate)).astype(np.int64), offsets
-
-
-def blocks(
-    raw: BinaryIO, rate: int, channels: int, tell: Callable[[str], None], kind: str | None = None, start: int = 0
-) -> Iterator[np.ndarray]:
-    """``(n, channels)`` float32 blocks from somewhere near sample ``start``, with silence for what is missing.
-
-    ``tell`` hears of each fault.
-    """
-    with _opened(raw, kind) as (container, stream):
+def blocks(path: str, rate: int, channels: int, tell: Callable[[str], None]) -> Iterator[np.ndarray]:
+    """``(n, channels)`` float32 blocks, with silence for what is missing. ``tell`` hears of each fault."""
+    with _opened(path) as (container, stream):
         tick, stated, first = float(stream.time_base), _stated(container, stream), stream.start_time or 0
-        since = first + int(start / rate / tick) if start else None
-        if since is not None:
-            container.seek(since, stream=stream)
         done, origin, faulty = 0, None, False  # The origin is the container's time of sample 0.
         # The last frames of an MP4 are filled up by its encoder, and only the length that it states says how far.
-        end = round(stated * rate) if stated and not start and container.format.name.startswith("mov") else None
+        end = round(stated * rate) if stated and container.format.name.startswith("mov") else None
         held = np.zeros((0, channels), np.float32)
-        for frame in _frames(container, stream, since):
+        for frame in _frames(container, stream):
             if frame is None:
                 faulty = True
                 continue
@@ -131,7 +112,7 @@ def blocks(
                 raise EOFError("its sample rate or its channels change part of the way through")
             time = None if frame.pts is None else frame.pts * tick
             if origin is None and time is not None:
-                origin = time if start or kind or time - first * tick < _jitter(stream) * (not faulty) else first * tick
+                origin = time if time - first * tick < _jitter(stream) * (not faulty) else first * tick
             late = 0.0 if time is None or origin is None else time - origin - done / rate
             if late > (_AFTER_A_FAULT if faulty else _jitter(stream)) and late < (stated or _LONGEST_HOLE):
                 tell(f"lacks {late:.3g} s of sound at {done / rate:.3f} s, so silence stands there")
@@ -153,7 +134,7 @@ def blocks(
             if len(samples):
                 yield samples
         delay = _MP3_DELAY / rate * (stream.codec_context.name.startswith("mp3") and container.format.name != "mp3")
-        if stated and not start and (short := stated - done / rate) > 2 * _jitter(stream) + delay:
+        if stated and (short := stated - done / rate) > 2 * _jitter(stream) + delay:
             filled = short < done / rate and container.format.name != "mp3"
             tell(f"{ends_early(done / rate, stated)}{', so silence stands for the rest' * filled}")
             yield from _silence(round(short * rate) * filled, channels)
@@ -163,13 +144,11 @@ def ends_early(seconds: float, stated: float) -> str:
     return f"gives only {seconds:.3f} s of the {stated:.3f} s that it claims"
 
 
-def _frames(container: Any, stream: Any, since: int | None = None) -> Iterator[Any]:
-    """The frames, with ``None`` for each damaged packet. A seek can land seconds ahead of the tick ``since``."""
+def _frames(container: Any, stream: Any) -> Iterator[Any]:
+    """The frames, with ``None`` for each damaged packet."""
     import av
 
     for packet in container.demux(stream):
-        if since is not None and packet.pts is not None and packet.duration and packet.pts + packet.duration <= since:
-            continue
         try:
             frames = packet.decode()
         except av.FFmpegError:

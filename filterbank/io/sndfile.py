@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,12 +75,11 @@ def header(path: str, size: int) -> Header:
     return found
 
 
-def blocks(file: str | BinaryIO, start: int, size: int, skip: int = 0) -> Iterator[np.ndarray]:
-    """``(size, channels)`` float32 blocks, after a seek to ``start`` and then ``skip`` samples more."""
-    with _sound_file()(_native(file) if isinstance(file, str) else file) as opened:
+def blocks(file: str, start: int, size: int) -> Iterator[np.ndarray]:
+    """``(size, channels)`` float32 blocks, after a seek to ``start``."""
+    with _sound_file()(_native(file)) as opened:
         if start:
             opened.seek(min(start, opened.frames))
-        opened.read(skip, dtype="float32")
         order = (
             _FROM_VORBIS.get(opened.channels)
             if opened.format == "OGG" and opened.channels > 2 and _names_speakers(file)
@@ -90,9 +89,9 @@ def blocks(file: str | BinaryIO, start: int, size: int, skip: int = 0) -> Iterat
             yield block if order is None else np.ascontiguousarray(block[:, order])
 
 
-def _names_speakers(file: str | BinaryIO) -> bool:
+def _names_speakers(file: str) -> bool:
     """The channels of an Ogg file do, but for Opus under a mapping such as that of ambisonics."""
-    with open(file if isinstance(file, str) else file.name, "rb") as raw:
+    with open(file, "rb") as raw:
         return raw.read(256).partition(b"OpusHead")[2][10:11] in (b"", b"\1")
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..backends import modes
+from ..backends.operations import differentiable, gradient_like, operation
 from ..core.events import Events
 from ..core.filters import Recipe, pack, unpack
 from . import convolve, equalize, scatter, stft, strided, taps
@@ -97,7 +98,21 @@ def _gradients(grad: Tensor, x: Tensor, filters: Tensor, places: list[Tensor], u
     return modes.pulled_back(lambda given, own: _run(given, own, places, use), [x, filters], grad)[1:]
 
 
-@modes.operation("filtered")
+def _blank(x: Tensor, packed: Tensor, size: Tensor, places: list[Tensor], *fields: Any) -> Tensor:
+    use, count = _Use(*fields), packed.size(1)
+    if use.kind == "bands":
+        return x.new_empty(count, 2 * use.length + 1)
+    if use.kind == "weights":
+        return x.new_empty(count, use.length // 2 + 1)
+    if use.kind == "events":
+        return x.new_empty(x.size(0), use.length)
+    if use.kind == "up":
+        return x.new_empty(x.size(0), 1 if use.summed else count, use.length)
+    dtype = x.dtype.to_complex() if use.analytic else x.dtype
+    return x.new_empty(x.size(0), count, (use.length + use.stride - 1) // use.stride, dtype=dtype)
+
+
+@operation("filtered", _blank)
 def filtered(
     x: Tensor,
     packed: Tensor,
@@ -116,22 +131,7 @@ def filtered(
     return out if out.is_contiguous() and not out.storage_offset() else out.clone(memory_format=torch.contiguous_format)
 
 
-@torch.library.register_fake(filtered)
-def _(x: Tensor, packed: Tensor, size: Tensor, places: list[Tensor], *fields: Any) -> Tensor:
-    use, count = _Use(*fields), packed.size(1)
-    if use.kind == "bands":
-        return x.new_empty(count, 2 * use.length + 1)
-    if use.kind == "weights":
-        return x.new_empty(count, use.length // 2 + 1)
-    if use.kind == "events":
-        return x.new_empty(x.size(0), use.length)
-    if use.kind == "up":
-        return x.new_empty(x.size(0), 1 if use.summed else count, use.length)
-    dtype = x.dtype.to_complex() if use.analytic else x.dtype
-    return x.new_empty(x.size(0), count, (use.length + use.stride - 1) // use.stride, dtype=dtype)
-
-
-@modes.operation("filtered_backward")
+@operation("filtered_backward", lambda _, wanted, *call: tuple(map(gradient_like, call, wanted)))
 def filtered_backward(
     grad: Tensor,
     wanted: list[bool],
@@ -153,25 +153,8 @@ def filtered_backward(
     return of_x.reshape(x.shape).contiguous() if wanted[0] else x.new_empty(0), of_filters.contiguous()
 
 
-@torch.library.register_fake(filtered_backward)
-def _(grad: Tensor, wanted: list[bool], x: Tensor, packed: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return x.new_empty(x.shape if wanted[0] else (0,)), packed.new_empty(packed.shape if wanted[1] else (0,))
+def _plain(x: Tensor, packed: Tensor, size: Tensor, places: list[Tensor], *fields: Any) -> Tensor:
+    return _run(x, _taps(x, packed, size, use := _Use(*fields)), places, use)
 
 
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.use = _Use(*inputs[4:])
-    ctx.save_for_backward(*inputs[:3], *inputs[3])
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    (x, packed, size, *places), wanted, use = ctx.saved_tensors, list(ctx.needs_input_grad[:2]), ctx.use
-    if torch.is_grad_enabled():
-        grads = modes.differentiable_grads(
-            lambda a, b: _run(a, _taps(a, b, size, use), places, use), (x, packed), wanted, grad
-        )
-    else:
-        grads = modes.only_wanted(filtered_backward(grad, wanted, x, packed, size, places, *use), wanted)
-    return *grads, None, [None] * len(places), *[None] * len(use)
-
-
-torch.library.register_autograd(filtered, _backward, setup_context=_keep)
+differentiable(filtered, (0, 1), _plain, filtered_backward)

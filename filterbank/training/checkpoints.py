@@ -10,7 +10,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from ..core.files import PathLike, atomic, check_version, existing_file
 
 # Version 1 has no "method", and was always trained by gradient; nor has its classifier a "spectrum". Before version 3,
-# parameters had no start. The modules convert those as they load.
+# parameters had no start. The modules convert those as they load, and the Newton method finds its state.
 VERSION = 3
 KEY = "filterbank"
 

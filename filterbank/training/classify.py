@@ -12,16 +12,17 @@ from torch.nn import functional
 
 from ..algorithms import placement
 from ..backends.precision import floored
-from ..bank import Gammatone
 from ..core import checks
+from ..core.files import PathLike
 from ..core.private_torch import SeesStateDicts
 from ..layers import file
 from ..layers.base import as_rows, from_rows
 from ..layers.compressed import CompressedFrames
 from ..layers.loading import FRONT_ENDS
 from ..layers.padding import per_row
+from .checkpoints import KEY, read_checkpoint
 from .data import Batch, Item
-from .metrics import Metric
+from .scoring import Metric
 from .task import BankTask
 
 
@@ -129,12 +130,6 @@ class Classify(BankTask, SeesStateDicts):
                 kept["front_end.json"] = file.document(self.front_end)
         return kept
 
-    def sections(self, best: Gammatone, held_out: list[Item], kept: dict[str, Any]) -> dict[str, str]:
-        from ..drawing import confusion
-
-        pairs = kept.get("label_and_guess")
-        return {"Confusion": confusion.section(self.classes, pairs)} if pairs else {}
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if not hasattr(self, "spectrum"):
@@ -146,3 +141,14 @@ class Classify(BankTask, SeesStateDicts):
 
     def _logits(self, batch: Batch) -> Tensor:
         return self(batch.audio, torch.tensor(batch.lengths).to(batch.audio.device, non_blocking=batch.audio.is_cuda))
+
+
+def load_classifier(path: PathLike) -> Classify:
+    """For the commands that use a checkpoint without a trainer."""
+    checkpoint = read_checkpoint(path)
+    if (name := checkpoint[KEY].get("task")) != f"{Classify.__module__}.{Classify.__qualname__}":
+        raise ValueError(f"{path} is a checkpoint of {name}, not of Classify; give that run's bank.json as the bank")
+    settings = {key: value for key, value in checkpoint["hyper_parameters"].items() if not key.startswith("_")}
+    task = Classify(**settings | {"engine": "auto"} if settings.get("engine") == "triton" else settings)
+    task.load_state_dict(checkpoint["state_dict"])
+    return task.eval()

@@ -11,9 +11,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from .. import losses
 from ..algorithms import learning
+from ..algorithms.learning import PIECE
 from ..algorithms.pursuit import constant_offset
 from ..bank import Gammatone
-from .data import Item
+from .data import Item, Items
 
 LOWEST_CENTRES = (20.0, 60.0, 500.0, 2000.0)
 WIDTHS = (0.5, 1.0, 2.0)
@@ -50,8 +51,10 @@ def candidate(start: dict[str, Any], f_min: float, width: float) -> Control:
     return Control(bank, f_min, width)
 
 
-def choose(start: dict[str, Any], pieces: Sequence[Tensor], events_per_second: float) -> Control:
-    """The grid's best on these pieces of training audio."""
+def choose(bank: Gammatone, start: dict[str, Any], items: Items, events_per_second: float) -> Control | None:
+    """The grid's best on pieces of these training items, unless they are all silent."""
+    if not (pieces := middles(bank, items.spread(16), PIECE // 2)):
+        return None
     rate = start["sample_rate"]
     lowest = [hz for hz in LOWEST_CENTRES if hz < 0.4 * rate] or [rate / 20]
     grid = [candidate(start, *point) for point in itertools.product(lowest, WIDTHS)]

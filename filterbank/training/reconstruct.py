@@ -1,8 +1,9 @@
 """The task that fits a bank so that its events reproduce target audio."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
 from .. import losses
 from ..algorithms.learning import PIECE
@@ -23,13 +23,11 @@ from ..io.audio import save_audio
 from ..layers.loss import CochleagramLoss
 from ..layers.synthesis import Synthesis
 from ..ops.pursuit import Goal
-from . import checkpoints, control, methods
-from .contest import Contest, can_cross_validate
-from .data import BankData, Batch, Item
-from .folder import AudioFolder
-from .metrics import Metric
-from .newton import Newton, SpareThreads
-from .scoring import Entrant
+from . import callbacks, checkpoints, control, methods
+from .callbacks.guards import MethodSpan
+from .data import AudioFolder, BankData, Batch, Item, Split
+from .plan import Plan
+from .scoring import Metric
 from .task import BankTask
 
 LOSSES = ("p_norm", "si_sdr", "stft", "cochleagram")
@@ -57,8 +55,7 @@ class FitBank(BankTask):
     # Defaults, which a task that version 1 pickled needs too.
     method, steps = "auto", 50
     _trained_by: str | None = None  # the method of the checkpoint that was loaded
-    _method: methods.ByGradient | methods.ByNewton = methods.ByGradient()  # chosen with the optimiser
-    _contest: Contest | None = None
+    fitting: methods.ByGradient  # the plan's method, at work
 
     def __init__(
         self,
@@ -75,7 +72,7 @@ class FitBank(BankTask):
         super().__init__(sample_rate, norm=norm, **kwargs)
         checks.choice("loss", loss, LOSSES)
         losses.p_norm(torch.zeros(1), torch.zeros(1), p, reduction)  # Refuse bad settings now, not at the first step.
-        checks.choice("method", method, methods.NAMES)
+        checks.choice("method", method, ("auto", *methods.METHODS))
         self.method, self.steps = method, checks.whole("steps", steps)
         self.loss, self.p, self.reduction = loss, p, reduction
         self.events_per_second = checks.number("events_per_second", events_per_second, 0)
@@ -96,7 +93,7 @@ class FitBank(BankTask):
         counts = [0 if has else math.ceil(n * rate) for n, has in zip(batch.lengths, batch.has_events, strict=True)]
         layer = self.synthesis
         found, gain = pursue(layer.bank, self._centred(batch).audio, Goal(counts)), layer.bank.raw_gain
-        # The gain gets a gradient of exactly zero, which DDP waits for and `on_after_backward` drops.
+        # The gain gets a gradient of exactly zero, which DDP waits for and the method then drops.
         return known + torch.func.functional_call(layer, {"bank.raw_gain": gain.detach() + 0 * gain}, (found, length))
 
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -121,7 +118,7 @@ class FitBank(BankTask):
 
     def prefers_cpu(self, data: BankData) -> bool:
         """Pursuit and the Gauss-Newton steps run there."""
-        return not data.has_events() or (self.method != "gradient" and not methods.obstacle_to_newton(self, FitBank))
+        return not data.has_events() or methods.preferred(self, FitBank).on_cpu
 
     def place(self, items: Iterable[Item], low: float, high: float) -> tuple[Tensor, Tensor]:
         """Whichever codes the audio best: cells of its spectrum, or the tiling of a scale."""
@@ -135,26 +132,22 @@ class FitBank(BankTask):
         best = banks[control.best(banks, pieces, self.events_per_second) if pieces else 0].physical()
         return best["center_freq"].detach(), best["bandwidth"].detach()
 
-    def configure_callbacks(self) -> Any:
-        return [SpareThreads()]
-
-    def configure_optimizers(self) -> Any:
-        data = getattr(self.trainer, "datamodule", None)
-        has_events, self._contest = isinstance(data, BankData) and data.has_events(), None
-        by_newton = methods.choose(self, FitBank, self._trained_by) == "newton"
-        if isinstance(data, AudioFolder) and not self.trainer.ckpt_path:  # A resumed run keeps its split.
-            by_pursuit = by_newton and self.bank.carrier and not has_events
-            data.uses_all = by_pursuit and can_cross_validate(self.trainer) and data.has_few_files()
-        files = len(data.split("train")) if isinstance(data, AudioFolder) else 100
-        newton = Newton(self.bank, self.steps, has_events, files)
-        self._method = methods.ByNewton(newton) if by_newton else methods.ByGradient()
-        self.length_flag = self._method.length_flag
-        self.advice = f"try more {self.length_flag}, more audio, or more of the quantities in --model.trainable"
-        return self._method.optimizer(self)
-
-    @property
-    def samples_used(self) -> int | None:
-        return self._method.samples_used
+    def make_plan(self, checkpoint: dict[str, Any] | None) -> Plan:
+        plan, data = super().make_plan(checkpoint), self.data_in_use()
+        method, rival = methods.choose(self, FitBank, self._trained_by), None
+        has_events = data is not None and data.has_events()
+        pursues, uses_all = self.bank.carrier and not has_events, False
+        if isinstance(data, AudioFolder) and data.has_few_files():
+            uses_all = method.repeatable and pursues and callbacks.can_cross_validate(self.trainer)
+            if checkpoint is not None:  # A resumed run keeps its split.
+                uses_all = checkpoint.get(type(data).__qualname__, {}).get("uses_all", False)
+        split = Split(uses_all, method.longest(has_events))
+        if data is not None:
+            data.follow(split)
+            if pursues and (method.repeatable or callbacks.holds_contest(self.trainer)):
+                rival = control.choose(self.bank, self.start, data.items("train", self.bank), self.events_per_second)
+        self.fitting = method(self, data)
+        return Plan(plan.laid_out, method.name, method.length_flag, split, rival)
 
     @property
     def bank_notes(self) -> dict[str, Any]:
@@ -162,71 +155,40 @@ class FitBank(BankTask):
 
     @property
     def scored_under(self) -> str:
-        data = getattr(self.trainer, "datamodule", None)
-        where = " where none are given" * (isinstance(data, BankData) and data.has_events())
+        where = " where none are given" * bool((data := self.data_in_use()) and data.has_events())
         return f", at {self.events_per_second:,g} events a second{where}"
-
-    def training_loss(self, batch: Batch) -> Tensor:
-        return self._method.loss(self, batch)
 
     def item_loss(self, estimate: Tensor, target: Tensor) -> Tensor:
         """The loss of ``(..., T)`` reconstructions, ``(...)``."""
         return self._loss(estimate, target)
 
-    def on_after_backward(self) -> None:
-        super().on_after_backward()
-        self._method.after_backward(self)
+    def configure_callbacks(self) -> Any:
+        return [*super().configure_callbacks(), MethodSpan()]
 
-    def on_train_start(self) -> None:
-        self._stop_if_finished()
+    def configure_optimizers(self) -> Any:
+        return self.fitting.optimizer()
 
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        first = isinstance(self._method, methods.ByNewton) and not self._method.newton.memory["taken"]
-        if first and (contest := self._held_contest()):
-            contest.start_from_control(self.bank, contest.control)
+    def training_loss(self, batch: Batch) -> Tensor:
+        return self.fitting.loss(batch)
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        super().on_train_batch_end(outputs, batch, batch_idx)
-        self._stop_if_finished()
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        self.fitting.backward(functools.partial(super().backward, loss, *args, **kwargs))
+
+    def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
+        by_optimizer = functools.partial(super().optimizer_step, epoch, batch_idx, optimizer, optimizer_closure)
+        self.fitting.step(optimizer_closure, by_optimizer)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint[checkpoints.KEY]["method"] = self._method.name
+        checkpoint[checkpoints.KEY]["method"] = self.plan.method or "gradient"
+        checkpoint[checkpoints.KEY] |= self.fitting.state_dict() if self.plan.method else {}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
+        checkpoints.check_checkpoint(checkpoint, "the checkpoint")
         self._trained_by = checkpoint[checkpoints.KEY].get("method", "gradient")
-
-    def entrants(self, batches: Callable[[], Iterable[Batch]]) -> dict[str, Entrant]:
-        return contest.entrants(batches) if (contest := self._held_contest()) else {}
-
-    def compare(self, data: BankData, batches: Callable[[], Iterable[Batch]]) -> dict[str, Any]:
-        chosen = self._contest and self._contest.control
-        return {"method": self._method.name} | (
-            {"control": {"f_min": chosen.f_min, "erbs": chosen.width}} if chosen else {}
-        )
-
-    def remarks(self, summary: dict[str, Any]) -> list[str]:
-        from . import coding_report
-
-        return super().remarks(summary) + coding_report.remarks(self, summary, self._contest and self._contest.control)
-
-    def portrait(self, kept: Gammatone, held_out: list[Item]) -> tuple[list[str], str] | None:
-        from . import portrait
-
-        if not (pieces := control.middles(kept, held_out, 2 * PIECE)):
-            return None
-        used = portrait.use(kept, pad_sequence(pieces, batch_first=True), self.events_per_second)
-        return portrait.sentences(kept, used), portrait.table(kept, used)
-
-    def sections(self, best: Gammatone, held_out: list[Item], kept: dict[str, Any]) -> dict[str, str]:
-        from . import coding_report
-
-        if not (pieces := control.middles(best, held_out[:4], 2 * PIECE)):
-            return {}
-        rivals = {"control": chosen.bank} if (chosen := self._contest and self._contest.control) else {}
-        banks = {"before": Gammatone.from_arguments(self.start), **rivals, "kept": best}
-        return {"Coding": coding_report.section(banks, pad_sequence(pieces, batch_first=True), self.events_per_second)}
+        super().on_load_checkpoint(checkpoint)
+        if self.plan.method and self.trainer.state.fn == "fit":
+            self.fitting.resume(checkpoint)
 
     def predict_step(self, batch: Batch, index: int = 0) -> Tensor:
         """The reconstruction of one whole recording, ``(T,)``."""
@@ -239,21 +201,10 @@ class FitBank(BankTask):
 
     @torch.no_grad()
     def explain(self, bank: Gammatone, item: Item) -> tuple[Events, Tensor]:
+        """An item's events and its reconstruction under ``bank``."""
         offset = 0 if item.events else constant_offset(bank, item.audio)
         events = item.events or pursue_long(bank, item.audio - offset, self.events_per_second)
         return events, Synthesis(bank)(events, length=len(item.audio)) + offset
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy or a pickle leaves out what belongs to one run."""
-        return {key: value for key, value in super().__getstate__().items() if key not in ("_method", "_contest")}
-
-    def _held_contest(self) -> Contest | None:
-        if self._contest is None and isinstance(data := getattr(self.trainer, "datamodule", None), BankData):
-            self._contest = Contest(self, data)
-        return self._contest
-
-    def _stop_if_finished(self) -> None:
-        self.trainer.should_stop |= self._method.finished
 
     def _centred(self, batch: Batch) -> Batch:
         """The batch without the constant offset of each item that pursuit is to code."""

@@ -1,4 +1,4 @@
-"""Metrics that are gathered file by file, over batches and ranks."""
+"""A task's metrics: how they are shown, and how they are gathered file by file, over batches and ranks."""
 
 from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
@@ -9,7 +9,6 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, distributed
 
 from .data import BankData, Batch
-from .metrics import Metric
 
 
 def gather(value: Any) -> list[Any]:
@@ -22,19 +21,39 @@ def gather(value: Any) -> list[Any]:
     return values
 
 
+class Metric(NamedTuple):
+    """How one of the keys that a task's ``describe`` returns is shown.
+
+    Attributes:
+        label: Its name in the printed summary and the report.
+        unit: Follows the value. With ``"%"``, a value from 0 to 1 is shown as a percentage.
+        of_data: It describes the data, and training does not move it, so it is not compared before and after.
+
+    >>> Metric("SNR", "dB").show(3.14159), Metric("accuracy", "%").show(0.5), Metric("error").show(0.012345)
+    ('3.14 dB', '50.0%', '0.01235')
+    """
+
+    label: str
+    unit: str = ""
+    of_data: bool = False
+
+    def show(self, value: float) -> str:
+        if self.unit == "%":
+            return f"{value:.1%}"
+        return f"{value:.2f} {self.unit}" if self.unit == "dB" else f"{value:.4g} {self.unit}".rstrip()
+
+    @property
+    def heading(self) -> str:
+        """For an axis or a column that holds the values as they are."""
+        title = self.label[:1].upper() + self.label[1:]
+        return title if self.unit in ("", "%") else f"{title} ({self.unit})"
+
+
 class Scores(NamedTuple):
     """One evaluation: each metric's mean over the files, and each file's own."""
 
     metrics: dict[str, float]
     files: dict[str, dict[str, float]]
-
-
-class Entrant(NamedTuple):
-    """A bank that a run might hand back: its arguments, its scores, and whether it may be chosen."""
-
-    bank: dict[str, Any]
-    scores: Scores
-    eligible: bool
 
 
 def mean_scores(prefix: str, files: dict[str, dict[str, float]]) -> dict[str, float]:
@@ -55,6 +74,11 @@ class Scored(LightningModule):
         self.per_file: dict[str, dict[str, float]] = {}
         self.file_sums: dict[str, np.ndarray] = {}  # each file's items, loss and figures
         self._sums: dict[str, np.ndarray] = {}
+
+    def data_in_use(self) -> BankData | None:
+        """The trainer's data module, if it is one of this package's."""
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, BankData) else None
 
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each item's loss, ``(B,)``, and ``(B, n)`` further figures that add up over a file's items."""
@@ -105,8 +129,7 @@ class Scored(LightningModule):
     def _report(self, batch: Batch) -> None:
         for problem in batch.fatal:
             raise ValueError(problem)
-        data = getattr(self.trainer, "datamodule", None)
-        if isinstance(data, BankData):
+        if data := self.data_in_use():
             data.report(batch.problems)
 
     def _collect(self, prefix: str, alone: bool = False) -> dict[str, float]:

@@ -1,8 +1,8 @@
-"""What every task shares: the bank, its optimiser, guards on the loss, and hooks for the run."""
+"""What every task shares: the bank, the plan of a fit, and the optimiser."""
 
 import functools
+import inspect
 import itertools
-import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,11 +16,12 @@ from ..algorithms import placement
 from ..bank import Gammachirp, Gammatone
 from ..bank.quantities import OF_ANY_BANK
 from ..core import checks, scales
-from ..core.events import Events
 from ..core.files import atomic
 from . import checkpoints
+from .callbacks.guards import FiniteParameters, OutgrownKernel
 from .data import BankData, Batch, Item
-from .scoring import Entrant, Scored, gather
+from .plan import LAYOUT, Plan
+from .scoring import Scored, gather
 
 
 def plain(value: Any) -> Any:
@@ -78,13 +79,12 @@ class BankTask(Scored):
     default_lr: ClassVar[float] = 0.02
     #: How many training items ``scale="auto"`` looks at.
     placing_items: ClassVar[int] = 64
-    #: What to try when a run gains nothing.
-    advice = "train for longer, on more data, or with another --optimizer.lr"
-    #: The flag that takes a finished run further.
-    length_flag = "--trainer.max_epochs"
+    #: That of the fit under way, or of the last one.
+    plan = Plan()
     #: The labels' names, in a task that takes labelled data.
     classes: list[str] | None = None
     _unplaced: tuple[float, float] | None = None  # the range in Hz in which "auto" has yet to place the filters
+    _awaits_checkpoint = False  # whether the plan must wait for it
 
     @classmethod
     def __subclasses__(cls) -> list[Any]:
@@ -122,14 +122,11 @@ class BankTask(Scored):
             )
         checks.choice("scale", scale, (None, *scales.SCALES, "auto"))
         kind, count = Gammatone if chirp is None else Gammachirp, 32 if n_filters is None else n_filters
-        options: dict[str, Any] = {"f_max": f_max, "order": order, "bandwidth": bandwidth, "gain": gain, "phase": phase}
-        options |= {"carrier": carrier, "norm": norm, "kernel_size": kernel_size, "trainable": trainable}
-        options |= {"samples_per_period": samples_per_period} | ({} if chirp is None else {"chirp": chirp})
+        names = {*inspect.signature(Gammatone).parameters, *kind.quantities}
         low = f_min if f_min is not None else 60.0 if scale in (None, "log") else 0.0
-        if scale is None:
-            self.bank = kind(sample_rate, count, f_min=low, center_freq=center_freq, **options)
-        else:
-            self.bank = kind.tiled(sample_rate, count, "erb" if scale == "auto" else scale, f_min=low, **options)
+        options = {name: value for name, value in locals().items() if name in names and value is not None}
+        options |= {"n_filters": count, "f_min": low}
+        self.bank = kind.tiled(scale=scale.replace("auto", "erb"), **options) if scale else kind(**options)
         if scale == "auto":
             if bandwidth is not None or not carrier or samples_per_period:
                 raise ValueError(
@@ -147,7 +144,6 @@ class BankTask(Scored):
         self.make_optimizer: Callable[..., torch.optim.Optimizer] = default_optimizer
         self.make_scheduler: Callable[[torch.optim.Optimizer], Any] | None = None
         self.start = self.bank.arguments()
-        self._allowed_tail: Tensor | None = self._tail_allowance()
         self._synchronised: tuple[str, ...] = ()
         self._resting: list[str] = []
 
@@ -165,11 +161,6 @@ class BankTask(Scored):
         return {}
 
     @property
-    def samples_used(self) -> int | None:
-        """How much of a training segment a step looks at, if not all. No more than that need be read."""
-        return None
-
-    @property
     def scored_under(self) -> str:
         """A clause for the settings that a score depends on, and that a bank file does not hold."""
         return ""
@@ -184,38 +175,11 @@ class BankTask(Scored):
         """Has the task trained weights that a bank file does not hold?"""
         return any(p.requires_grad for p in self._other_parameters())
 
-    def explain(self, bank: Gammatone, item: Item) -> tuple[Events, Tensor] | tuple[()]:
-        """An item's events and reconstruction under ``bank``, for the report, if the task has such things."""
-        return ()
-
-    def entrants(self, batches: Callable[[], Iterable[Batch]]) -> dict[str, Entrant]:
-        """Other banks, by name, with their scores on these validation batches. Every rank calls it.
-
-        One named "trained" takes the place of the run's best step.
-        """
-        return {}
-
-    def compare(self, data: BankData, batches: Callable[[], Iterable[Batch]]) -> dict[str, Any]:
-        """More entries for the summary, which may use these validation batches. Every rank calls it."""
-        return {}
-
-    def remarks(self, summary: dict[str, Any]) -> list[str]:
-        """Sentences for the closing words and the report, after the scores."""
-        return [] if summary["best_step"] else [f"Training gained nothing; {self.advice}."]
-
     def keep(self) -> dict[str, Any]:
         """Plain values to remember of a best step, just after its validation.
 
         One whose key ends in ".json" is a document, and the run's folder gets it as a file.
         """
-        return {}
-
-    def portrait(self, kept: Gammatone, held_out: list[Item]) -> tuple[list[str], str] | None:
-        """Sentences on what the bank says of the sound, and the HTML of a table of its filters, for the report."""
-        return None
-
-    def sections(self, best: Gammatone, held_out: list[Item], kept: dict[str, Any]) -> dict[str, str]:
-        """More of the report, as headings and HTML. ``kept`` is from the best step."""
         return {}
 
     def prefers_cpu(self, data: BankData) -> bool:
@@ -229,6 +193,15 @@ class BankTask(Scored):
 
     def training_loss(self, batch: Batch) -> Tensor:
         return (self.assess(batch)[0] * batch.weight).sum()
+
+    def make_plan(self, checkpoint: dict[str, Any] | None) -> Plan:
+        """Choose, once, how to run a new fit or the one in this checkpoint. The data are told their split."""
+        if data := self.data_in_use():
+            data.follow(Plan.split)
+        return Plan(frozenset(name for name in LAYOUT if self.hparams.get(name) is not None))
+
+    def configure_callbacks(self) -> Any:
+        return [FiniteParameters(), OutgrownKernel()]
 
     def configure_optimizers(self) -> Any:
         # Lightning calls this just after DDP has noted, once and for all, which parameters it keeps in step.
@@ -262,6 +235,9 @@ class BankTask(Scored):
             raise ValueError(
                 f"nothing is trainable; set trainable to true, or to some of {', '.join(self.bank.quantities)}"
             )
+        self._awaits_checkpoint = stage == "fit" and bool(self.trainer.ckpt_path)
+        if stage == "fit" and not self._awaits_checkpoint:
+            self.plan = self.make_plan(None)
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         self._report(batch)
@@ -287,26 +263,6 @@ class BankTask(Scored):
                 if name not in self._synchronised and (grad := self.bank.leaf(name).grad) is not None:
                     grad.copy_(self.trainer.strategy.reduce(grad, reduce_op="mean"))
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if not torch.stack([p.isfinite().all() for p in self.parameters()]).all():
-            raise FloatingPointError(
-                f"a parameter is not finite after step {self.global_step}, on {', '.join(sorted(set(batch.names)))}; "
-                "check those files, or lower the learning rate"
-            )
-
-    def on_train_epoch_end(self) -> None:
-        if self._allowed_tail is None or self.bank.length.automatic or not self.trainer.is_global_zero:
-            return
-        lost = self.bank.truncation().cpu()
-        worst = int((lost / self._allowed_tail).argmax())
-        if lost[worst] > self._allowed_tail[worst]:
-            self._allowed_tail = None
-            warnings.warn(
-                f"training has pushed the tail of filter {worst} past the kernel's {self.bank.kernel_size} taps: "
-                f"it now loses {lost[worst]:.1e} of its energy; start again with a larger kernel_size",
-                stacklevel=2,
-            )
-
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
@@ -323,24 +279,22 @@ class BankTask(Scored):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.check_checkpoint(checkpoint, "the checkpoint")
         self._unplaced = None
+        if self._awaits_checkpoint:
+            self._awaits_checkpoint, self.plan = False, self.make_plan(checkpoint)
 
-    def _tail_allowance(self) -> Tensor:
-        return (2 * self.bank.truncation()).clamp(min=1e-4).cpu()
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle leaves out what belongs to one fit."""
+        return {key: value for key, value in super().__getstate__().items() if key not in ("plan", "fitting")}
 
     def _place(self, low: float, high: float) -> None:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, BankData) or data.has_events():
+        if (data := self.data_in_use()) is None or data.has_events():
             raise ValueError('scale "auto" needs one of this package\'s data modules, and audio without known events')
         items = (item for item in data.items("train", self.bank).each(self.placing_items) if item.audio.any())
         if (first := next(items, None)) is None:
             raise ValueError('scale "auto" found no training audio that is not silent')
         centres, widths = self.place(itertools.chain([first], items), low, high)
         self.bank.restart({"center_freq": centres, "bandwidth": widths.clamp(0.11, 0.99 * self.bank.sample_rate)})
-        self.start, self._allowed_tail, self._unplaced = (
-            self.bank.arguments() | {"trainable": self.start["trainable"]},
-            self._tail_allowance(),
-            None,
-        )
+        self.start, self._unplaced = self.bank.arguments() | {"trainable": self.start["trainable"]}, None
 
     def _other_parameters(self) -> list[torch.nn.Parameter]:
         return [p for p in self.parameters() if all(p is not own for own in self.bank.parameters())]

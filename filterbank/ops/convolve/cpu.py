@@ -15,7 +15,7 @@ from torch import Tensor
 from ...backends.cpu.fourier import GAP, MIN_SIZE, forward, get, inverse, plan, put
 from ...backends.cpu.runtime import array, empty, helper, inline, kernel, run, shares
 from ...backends.cpu.simd import LANES, aligned, pointer, times, times_conj
-from .span import Span
+from .reference import Span
 
 # How a row of samples maps onto a complex buffer.
 _REAL, _PAIRED, _INTERLEAVED = np.arange(3)

@@ -9,7 +9,7 @@ from ...backends.cpu.rows import largest
 from ...backends.cpu.runtime import array, empty, kernel
 from ...backends.cpu.simd import LANES, load, pointer, splat, store
 from .cpu import gradients
-from .span import Span
+from .reference import Span
 
 __all__ = ["Taps", "convolve", "convolve_rows", "gradients", "room", "supports"]
 

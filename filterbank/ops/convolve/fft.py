@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .span import Span
+from .reference import Span
 
 CPU_TILE = 2**18  # samples, over all filters
 DEVICE_TILE = 2**27

@@ -1,10 +1,18 @@
 """Convolution by conv1d. It is plain torch, so it also serves scripting, tracing and export."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .span import Span
+
+class Span(NamedTuple):
+    """``length`` samples of the full convolution from ``start < K``, added over the filters if ``summed``."""
+
+    start: int
+    length: int
+    summed: bool
 
 
 def convolve(x: Tensor, taps: Tensor, span: Span, masked: bool = False) -> Tensor:

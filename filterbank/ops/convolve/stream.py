@@ -7,7 +7,7 @@ from torch import Tensor
 from ...backends import modes
 from ...core import streams
 from . import op
-from .span import Span
+from .reference import Span
 from .whole import convolve
 
 

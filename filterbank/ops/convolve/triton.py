@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...backends.triton import agree, launch, sample
 from . import reference
-from .span import Span
+from .reference import Span
 from .triton_toeplitz import WIDTH, filter_rows, narrow, reach, read, wide
 
 _PROGRAMS = 2048  # Enough to fill a large GPU several times over.

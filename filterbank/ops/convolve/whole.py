@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ...backends import modes
 from . import fft, op, reference
-from .span import Span
+from .reference import Span
 
 
 def convolve(x: Tensor, taps: Tensor, span: Span, engine: str) -> Tensor:

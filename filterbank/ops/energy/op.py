@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ...backends import modes
 from ...backends.choice import Dispatcher
+from ...backends.operations import differentiable, operation
 from ...core.filters import Filters, Recipe, pack, unpack
 from . import fft
 from .framing import Framing, Slopes
@@ -56,54 +57,32 @@ def _framing(fields: list[int], found: Tensor | None = None) -> Framing:
     return Framing(size if found is None else int(found), hop, win, end, count, lags)
 
 
-@modes.operation("energy")
+def _blank(x: Tensor, packed: Tensor, framing: list[int], *_: Any) -> Tensor:
+    return x.new_empty(x.size(0), packed.size(1), _framing(framing).count)
+
+
+def _blanks(x: Tensor, packed: Tensor, framing: list[int], size: Any, slopes: list[bool], _: str) -> tuple[Tensor, ...]:
+    return (out := _blank(x, packed, framing)), x.new_empty(Slopes(*slopes).planes(packed), *out.shape)
+
+
+@operation("energy", _blank)
 def energy(x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, backend: str) -> Tensor:
     return DISPATCH.load(backend).energy(x, packed, _framing(framing, size), Slopes())[0]
 
 
-def _energy_fake(x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, backend: str) -> Tensor:
-    return x.new_empty(x.size(0), packed.size(1), _framing(framing).count)
-
-
-torch.library.register_fake(energy, _energy_fake)
-
-
-@modes.operation("energy_train")
+@operation("energy_train", _blanks)
 def energy_train(
     x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, slopes: list[bool], backend: str
 ) -> tuple[Tensor, Tensor]:
     return DISPATCH.load(backend).energy(x, packed, _framing(framing, size), Slopes(*slopes))
 
 
-@torch.library.register_fake(energy_train)
-def _(
-    x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, slopes: list[bool], backend: str
-) -> tuple[Tensor, Tensor]:
-    out = _energy_fake(x, packed, framing, size, backend)
-    return out, x.new_empty(Slopes(*slopes).planes(packed), *out.shape)
-
-
-@modes.operation("energy_input_backward")
+@operation("energy_input_backward", lambda _, x, *rest: x.new_empty(x.shape))
 def input_backward(
     grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, slopes: list[bool], backend: str
 ) -> Tensor:
     with modes.full_precision(x):
         return DISPATCH.load(backend).input_gradient(grad, x, packed, _framing(framing, size), Slopes(*slopes))
-
-
-@torch.library.register_fake(input_backward)
-def _(
-    grad: Tensor, x: Tensor, packed: Tensor, framing: list[int], size: Tensor | None, slopes: list[bool], backend: str
-) -> Tensor:
-    return x.new_empty(x.shape)
-
-
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, packed, ctx.framing, size, slopes, ctx.backend = inputs
-    ctx.slopes = Slopes(*slopes)
-    ctx.mark_non_differentiable(output[1])
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(x, packed, size, *(output if packed.requires_grad else ()))
 
 
 def _filter_gradients(grad: Tensor, packed: Tensor, out: Tensor, planes: Tensor, slopes: Slopes) -> Tensor:
@@ -122,19 +101,16 @@ def _filter_gradients(grad: Tensor, packed: Tensor, out: Tensor, planes: Tensor,
     )
 
 
-def _backward(ctx: Any, grad: Tensor | None, _: Tensor | None) -> tuple[Tensor | None, ...]:
-    x, packed, size, *kept = ctx.saved_tensors
-    wanted = ctx.needs_input_grad[:2]
-    grads: list[Tensor | None] = [None, None]
-    if grad is not None and torch.is_grad_enabled():
-        framing = _framing(ctx.framing, size)
-        grads = modes.differentiable_grads(lambda a, b: fft.differentiable(a, b, framing), (x, packed), wanted, grad)
-    elif grad is not None:
-        if wanted[0]:
-            grads[0] = input_backward(grad, x, packed, ctx.framing, size, list(ctx.slopes), ctx.backend)
-        if wanted[1]:
-            grads[1] = _filter_gradients(grad, packed, kept[0], kept[1], ctx.slopes)
-    return *grads, None, None, None, None
+def _gradients(grad: Tensor, wanted: list[bool], *call: Any) -> list[Any]:
+    _, packed, _, _, slopes, _, *outputs = call
+    of_input = wanted[0] and input_backward(grad, *call[:6])
+    return [of_input, wanted[1] and _filter_gradients(grad, packed, outputs[0], outputs[1], Slopes(*slopes))]
 
 
-torch.library.register_autograd(energy_train, _backward, setup_context=_keep)
+differentiable(
+    energy_train,
+    (0, 1),
+    lambda x, packed, framing, size, *_: fft.differentiable(x, packed, _framing(framing, size)),
+    _gradients,
+    keeps_output=lambda x, packed, *_: packed.requires_grad,
+)

@@ -34,7 +34,7 @@ class Stream:
             self.compiled = Step(recipe, framing, accuracy)
 
     def counted(self, state: State | None, frames: Tensor) -> None:
-        """Every frame is a real one. That is not so in :mod:`.fixed`."""
+        """The frames that PCEN should skip: none here. An exported stream begins with some placeholder frames."""
 
     def step(self, chunk: Tensor, state: State | None) -> tuple[Tensor, State]:
         """The ``(..., C, m)`` frames that end within the chunk."""
@@ -44,7 +44,8 @@ class Stream:
             return self.compiled(chunk, past, state.carried if state and mark == self.compiled.mark else None, seen)
         (joined, history), whole = streams.joined(past, chunk), self.framing
         done, lead = whole.complete(seen), (seen - self.memory) % GRAIN
-        # With that lead, a strided back end reads out the same samples as it would of the whole signal.
+        # The recursion evaluates narrow filters only at every few samples. These zeros keep that grid where it lies in
+        # the whole signal.
         rows = functional.pad(joined, (lead, 0)).reshape(-1, lead + joined.size(-1))
         end, seen = lead + self.memory + whole.end + done * whole.hop - seen, seen + chunk.size(-1)
         out = energy(rows, self.recipe, whole._replace(end=end, count=whole.complete(seen) - done), self.engine)

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from ...backends import modes
 from ...backends.choice import Dispatcher
+from ...backends.operations import operation
 
 
 class Backend(Protocol):
@@ -29,24 +29,16 @@ def haircell(x: Tensor, sections: list[float], first: int, stride: int, backend:
     return gated(x, x.detach(), sections, first, stride, backend)
 
 
-@modes.operation("haircell")
+@operation(
+    "haircell", lambda x, gate, _, first, stride, __: x.new_empty(x.size(0), (x.size(1) - first + stride - 1) // stride)
+)
 def gated(x: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
     return DISPATCH.load(backend).transduce(x, gate, sections, first, stride)
 
 
-@torch.library.register_fake(gated)
-def _(x: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
-    return x.new_empty(x.size(0), (x.size(1) - first + stride - 1) // stride)
-
-
-@modes.operation("haircell_backward")
+@operation("haircell_backward", lambda _, gate, *rest: gate.new_empty(gate.shape))
 def transposed(grad: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
     return DISPATCH.load(backend).gradient(grad, gate, sections, first, stride)
-
-
-@torch.library.register_fake(transposed)
-def _(grad: Tensor, gate: Tensor, sections: list[float], first: int, stride: int, backend: str) -> Tensor:
-    return gate.new_empty(gate.shape)
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -1,12 +1,11 @@
 """PCEN as ``torch.library`` operations: one for inference, and one with a backward."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
-import torch
 from torch import Tensor
 
-from ...backends import modes
 from ...backends.choice import Dispatcher
+from ...backends.operations import differentiable, gradient_like, operation
 from . import reference
 
 
@@ -31,45 +30,20 @@ def _pcen(energy: Tensor, values: Tensor, eps: float, backend: str) -> Tensor:
     return DISPATCH.load(backend).normalise(energy, values, eps)
 
 
-def _pcen_fake(energy: Tensor, values: Tensor, eps: float, backend: str) -> Tensor:
-    return energy.new_empty(energy.shape)
+# Only the second is recorded by autograd.
+pcen, pcen_train = (operation(name, lambda x, *_: x.new_empty(x.shape))(_pcen) for name in ("pcen", "pcen_train"))
 
 
-pcen, pcen_train = modes.operation("pcen")(_pcen), modes.operation("pcen_train")(_pcen)  # Only the second is recorded.
-torch.library.register_fake(pcen, _pcen_fake)
-torch.library.register_fake(pcen_train, _pcen_fake)
-
-
-@modes.operation("pcen_backward")
+@operation("pcen_backward", lambda _, energy, values, eps, *wanted: tuple(map(gradient_like, (energy, values), wanted)))
 def pcen_backward(
     grad: Tensor, energy: Tensor, values: Tensor, eps: float, for_energy: bool, for_values: bool, backend: str
 ) -> tuple[Tensor, Tensor]:
     return DISPATCH.load(backend).gradients(grad, energy, values, eps, for_energy=for_energy, for_values=for_values)
 
 
-@torch.library.register_fake(pcen_backward)
-def _(
-    grad: Tensor, energy: Tensor, values: Tensor, eps: float, for_energy: bool, for_values: bool, backend: str
-) -> tuple[Tensor, Tensor]:
-    return energy.new_empty(energy.shape if for_energy else (0,)), values.new_empty(
-        values.shape if for_values else (0,)
-    )
-
-
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.eps, ctx.backend = inputs[2:]
-    ctx.save_for_backward(*inputs[:2])
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    wanted = ctx.needs_input_grad[:2]
-    if torch.is_grad_enabled():
-        grads = modes.differentiable_grads(
-            lambda e, values: reference.normalise(e, values, ctx.eps, grad.size(2)), ctx.saved_tensors, wanted, grad
-        )
-    else:
-        grads = modes.only_wanted(pcen_backward(grad, *ctx.saved_tensors, ctx.eps, *wanted, ctx.backend), wanted)
-    return *grads, None, None
-
-
-torch.library.register_autograd(pcen_train, _backward, setup_context=_keep)
+differentiable(
+    pcen_train,
+    (0, 1),
+    lambda energy, values, eps, _: reference.normalise(energy, values, eps, energy.size(2)),
+    lambda grad, wanted, *call: pcen_backward(grad, *call[:3], *wanted, call[3]),
+)

@@ -7,7 +7,7 @@ from torch import Tensor
 from ...backends.choice import Dispatcher
 from ...core.events import Events
 from . import reference
-from .goal import Goal
+from .reference import Goal
 
 
 class Backend(Protocol):

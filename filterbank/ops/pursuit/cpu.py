@@ -10,7 +10,7 @@ from ..convolve import Span
 from ..convolve.cpu import Job, convolve
 from ..scatter.cpu import widths
 from . import cpu_kernels as kernels
-from .goal import Goal
+from .reference import Goal
 
 _GRAM_FLOOR = 3e-4  # Correlations between atoms under this are left out of the running updates.
 _DROP = 3e-3  # Their error builds up, so the correlations are measured afresh once the peak has fallen this far.

@@ -1,12 +1,11 @@
 """The scatter as ``torch.library`` operations."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
-import torch
 from torch import Tensor
 
-from ...backends import modes
 from ...backends.choice import Dispatcher
+from ...backends.operations import differentiable, gradient_like, operation
 from ...core.events import Events
 from . import reference
 
@@ -28,46 +27,21 @@ ENGINES = {"auto": ("cpu",)}
 DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 
-@modes.operation("scatter")
+@operation("scatter", lambda time, channel, amplitude, taps, length, _: taps.new_empty(time.size(0), length))
 def scatter(time: Tensor, channel: Tensor, amplitude: Tensor, taps: Tensor, length: int, backend: str) -> Tensor:
     return DISPATCH.load(backend).render(Events(time, channel, amplitude), taps, length)
 
 
-@torch.library.register_fake(scatter)
-def _(time: Tensor, channel: Tensor, amplitude: Tensor, taps: Tensor, length: int, backend: str) -> Tensor:
-    return taps.new_empty(time.size(0), length)
-
-
-@modes.operation("scatter_backward")
+@operation("scatter_backward", lambda _, events, taps, *wanted: tuple(map(gradient_like, (events[2], taps), wanted)))
 def scatter_backward(
     grad: Tensor, events: list[Tensor], taps: Tensor, for_amplitude: bool, for_taps: bool, backend: str
 ) -> tuple[Tensor, Tensor]:
     return DISPATCH.load(backend).gradients(grad, Events(*events), taps, for_amplitude=for_amplitude, for_taps=for_taps)
 
 
-@torch.library.register_fake(scatter_backward)
-def _(
-    grad: Tensor, events: list[Tensor], taps: Tensor, for_amplitude: bool, for_taps: bool, backend: str
-) -> tuple[Tensor, Tensor]:
-    return taps.new_empty(events[0].shape if for_amplitude else (0,)), taps.new_empty(taps.shape if for_taps else (0,))
-
-
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    *tensors, _, ctx.backend = inputs
-    ctx.save_for_backward(*tensors)
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    time, channel, amplitude, taps = ctx.saved_tensors
-    wanted = ctx.needs_input_grad[2:4]
-    if torch.is_grad_enabled():
-        grads = modes.differentiable_grads(
-            lambda a, h: reference.render(Events(time, channel, a), h, grad.size(1)), (amplitude, taps), wanted, grad
-        )
-    else:
-        found = scatter_backward(grad, [time, channel, amplitude], taps, *wanted, ctx.backend)
-        grads = modes.only_wanted(found, wanted)
-    return None, None, *grads, None, None
-
-
-torch.library.register_autograd(scatter, _backward, setup_context=_keep)
+differentiable(
+    scatter,
+    (2, 3),
+    lambda *call: reference.render(Events(*call[:3]), *call[3:5]),
+    lambda grad, wanted, *call: scatter_backward(grad, list(call[:3]), call[3], *wanted, call[5]),
+)

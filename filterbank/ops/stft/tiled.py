@@ -77,7 +77,7 @@ class Energy(torch.autograd.Function):
                     for index, pair in enumerate(zip(frames.split(hop, 2), taper.split(hop), strict=True)):
                         of_audio[items, own.start + index : own.stop + index, : len(pair[1])].addcmul_(*pair)
         of_audio = functional.pad(of_audio.flatten(1), (0, padded.size(1) - of_audio.size(1) * hop))
-        return *modes.only_wanted([of_audio, of_weights], wanted), None, None, None
+        return of_audio if wanted[0] else None, of_weights if wanted[1] else None, None, None, None
 
 
 class Weights(torch.autograd.Function):

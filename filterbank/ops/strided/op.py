@@ -1,11 +1,9 @@
 """The FFT's products as ``torch.library`` operations, so that ``torch.compile`` keeps them whole."""
 
-from typing import Any
-
-import torch
 from torch import Tensor
 
 from ...backends import modes
+from ...backends.operations import differentiable, gradient_like, operation
 from . import fft, reference
 
 
@@ -15,7 +13,7 @@ def _shape(given: Tensor, taps: Tensor, stride: int, upwards: bool) -> tuple[int
     return given.size(0), taps.size(0), (given.size(1) - taps.size(1)) // stride + 1
 
 
-@modes.operation("strided")
+@operation("strided", lambda given, *rest: given.new_empty(_shape(given, *rest)))
 def strided(given: Tensor, taps: Tensor, stride: int, upwards: bool) -> Tensor:
     blank = given.new_empty(()).expand(_shape(given, taps, stride, upwards))
     if upwards:
@@ -23,12 +21,7 @@ def strided(given: Tensor, taps: Tensor, stride: int, upwards: bool) -> Tensor:
     return fft.products(given, taps, blank, stride, [False, False, True])[2]
 
 
-@torch.library.register_fake(strided)
-def _(given: Tensor, taps: Tensor, stride: int, upwards: bool) -> Tensor:
-    return given.new_empty(_shape(given, taps, stride, upwards))
-
-
-@modes.operation("strided_backward")
+@operation("strided_backward", lambda _, given, taps, *rest: tuple(map(gradient_like, (given, taps), rest[2:])))
 def strided_backward(
     grad: Tensor, given: Tensor, taps: Tensor, stride: int, upwards: bool, for_given: bool, for_taps: bool
 ) -> tuple[Tensor, Tensor]:
@@ -39,27 +32,4 @@ def strided_backward(
     return own, found[1].contiguous() if for_taps else taps.new_empty(0)
 
 
-@torch.library.register_fake(strided_backward)
-def _(
-    grad: Tensor, given: Tensor, taps: Tensor, stride: int, upwards: bool, for_given: bool, for_taps: bool
-) -> tuple[Tensor, Tensor]:
-    return given.new_empty(given.shape if for_given else (0,)), taps.new_empty(taps.shape if for_taps else (0,))
-
-
-def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    given, taps, *ctx.settings = inputs
-    ctx.save_for_backward(given, taps)
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    wanted = ctx.needs_input_grad[:2]
-    if torch.is_grad_enabled():
-        grads = modes.differentiable_grads(
-            lambda given, taps: reference.by_phases(given, taps, *ctx.settings), ctx.saved_tensors, wanted, grad
-        )
-    else:
-        grads = modes.only_wanted(strided_backward(grad, *ctx.saved_tensors, *ctx.settings, *wanted), wanted)
-    return *grads, None, None
-
-
-torch.library.register_autograd(strided, _backward, setup_context=_keep)
+differentiable(strided, (0, 1), reference.by_phases, lambda grad, wanted, *call: strided_backward(grad, *call, *wanted))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...backends import modes
 from ...backends.choice import Dispatcher
+from ...backends.operations import differentiable, operation
 from ...core.filters import Recipe, unpack
 from . import reference
 
@@ -29,73 +30,33 @@ ENGINES = {"auto": ("triton", "cpu"), "fft": ("cpu",), "recursive": ("cpu",), "t
 DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 
-@modes.operation("log_norm")
+@operation("log_norm", lambda packed, *_: (packed.new_empty(packed.size(1)), packed.new_empty(packed.shape)))
 def log_norm(packed: Tensor, size: int, found: Tensor | None, norm: str, backend: str) -> tuple[Tensor, Tensor]:
     return DISPATCH.load(backend).log_norm(packed, size if found is None else int(found), norm)
 
 
-@torch.library.register_fake(log_norm)
-def _(packed: Tensor, size: int, found: Tensor | None, norm: str, backend: str) -> tuple[Tensor, Tensor]:
-    return packed.new_empty(packed.size(1)), packed.new_empty(packed.shape)
+def _plain_norm(packed: Tensor, size: int, found: Tensor | None, norm: str, backend: str) -> Tensor:
+    return reference.log_norm(Recipe(unpack(packed), size if found is None else int(found), norm, []))
 
 
-def _keep_slopes(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    packed, ctx.size, found, ctx.norm, _ = inputs
-    ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(packed, output[1], found)
-
-
-def _norm_backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    packed, slopes, found = ctx.saved_tensors
-    if not torch.is_grad_enabled():
-        return grad * slopes, None, None, None, None
-    size = ctx.size if found is None else int(found)
-    grads = modes.differentiable_grads(
-        lambda rows: reference.log_norm(Recipe(unpack(rows), size, ctx.norm, [])), [packed], [True], grad
-    )
-    return *grads, None, None, None, None
-
-
-torch.library.register_autograd(log_norm, _norm_backward, setup_context=_keep_slopes)
-
-
-@modes.operation("taps")
+@operation(
+    "taps", lambda packed, size, analytic, dtype, _: packed.new_empty(1 + analytic, packed.size(1), size, dtype=dtype)
+)
 def taps(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype, backend: str) -> Tensor:
     return DISPATCH.load(backend).taps(packed, size, analytic, dtype)
 
 
-@torch.library.register_fake(taps)
-def _(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype, backend: str) -> Tensor:
-    return packed.new_empty(1 + analytic, packed.size(1), size, dtype=dtype)
+def _plain_taps(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype, backend: str = "") -> Tensor:
+    return reference.parts(Recipe(unpack(packed), size, "none", []), analytic).to(dtype)
 
 
-@modes.operation("taps_backward")
+@operation("taps_backward", lambda _, packed, backend: packed.new_empty(packed.shape))
 def taps_backward(grad: Tensor, packed: Tensor, backend: str) -> Tensor:
     return DISPATCH.load(backend).gradients(grad, packed)
 
 
-@torch.library.register_fake(taps_backward)
-def _(grad: Tensor, packed: Tensor, backend: str) -> Tensor:
-    return packed.new_empty(packed.shape)
-
-
-def _keep_filters(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.backend = inputs[-1]
-    ctx.save_for_backward(inputs[0])
-
-
-def _taps_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    if not torch.is_grad_enabled():
-        return taps_backward(grad, *ctx.saved_tensors, ctx.backend), None, None, None, None
-
-    def plain(packed: Tensor) -> Tensor:
-        return reference.parts(Recipe(unpack(packed), grad.size(2), "none", []), len(grad) == 2).to(grad.dtype)
-
-    grads = modes.differentiable_grads(plain, ctx.saved_tensors, [True], grad)
-    return *grads, None, None, None, None
-
-
-torch.library.register_autograd(taps, _taps_backward, setup_context=_keep_filters)
+differentiable(log_norm, [0], _plain_norm, lambda grad, *rest: [grad * rest[-1]], keeps_output=lambda *_: True)
+differentiable(taps, [0], _plain_taps, lambda grad, _, packed, *rest: [taps_backward(grad, packed, rest[-1])])
 
 
 class Folded(torch.autograd.Function):
@@ -113,7 +74,6 @@ class Folded(torch.autograd.Function):
             return ctx.kernels.gradients(grad, *ctx.saved_tensors, ctx.size), None, None, None
 
         def plain(packed: Tensor) -> Tensor:
-            whole = reference.parts(Recipe(unpack(packed), ctx.size, "none", []), True)
-            return reference.folded(whole, grad.size(2)).to(grad.dtype)
+            return reference.folded(_plain_taps(packed, ctx.size, True, grad.dtype), grad.size(2))
 
         return *modes.differentiable_grads(plain, ctx.saved_tensors, [True], grad), None, None, None

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..algorithms import learning
-from ..bank import Gammatone
-from ..core import scales
-from ..drawing import page
-from ..ops import pursuit
+from ...algorithms import learning
+from ...bank import Gammatone
+from ...core import scales
+from ...drawing import page
+from ...ops import pursuit
 
 _MOST = 0.8  # The filters that are described carry this share of the energy.
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..bank import Gammatone
-from ..core import checks
-from ..core.files import relative
-from ..io.audio import read_segment
-from ..io.tables import read_table
+from ...bank import Gammatone
+from ...core import checks
+from ...core.files import relative
+from ...io.audio import read_segment
+from ...io.tables import read_table
+from .base import Item, Items
 from .corpus import MAX_VALIDATION_FILES, FileData, Recording, some_of
-from .data import Item, Items
 
 _LEAST_CROP = 1.5  # seconds
 _ALIASES = {"filename": "file", "file_name": "file", "path": "file", "class": "label", "category": "label"}

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from ..core import checks
-from ..core.files import relative
-from ..io.audio import audio_info, find_audio
-from ..io.resample import Resampler
-from .data import BankData
+from ...core import checks
+from ...core.files import relative
+from ...io.audio import audio_info, find_audio
+from ...io.resample import Resampler
+from .base import BankData
 
 MAX_VALIDATION_FILES = 500
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from ..core.files import together, write_text
-from ..io.tables import write_table
-from . import verdict
-from .run import new_folder, skipped_files, skipped_line
-from .scoring import gather
+from ...core.files import together, write_text
+from ...io.tables import write_table
+from ..report import words
+from ..scoring import gather
+from .run import new_folder, skipped_files
 
 
 class Results(Callback):
@@ -23,15 +23,15 @@ class Results(Callback):
         self.rows: dict[str, dict[str, object]] = {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._open(trainer)
+        self.folder = new_folder(trainer)
         if trainer.is_global_zero:
             summary = {"sample_rate": pl_module.bank.sample_rate, **pl_module.metrics}
             with together():
                 _write_by_file(self.folder / "files.csv", pl_module.per_file)
                 write_text(self.folder / "summary.json", json.dumps(summary, indent=2) + "\n")
-            for name, value in pl_module.metrics.items():
+            for name in pl_module.metrics:
                 if (key := name.partition("_")[2]) != "loss" and not (metric := pl_module.metric(key)).of_data:
-                    shown = verdict.shown(value, pl_module.per_file, key, metric)
+                    shown = words.mean([file[key] for file in pl_module.per_file.values() if key in file], metric)
                     self.closing_words.append(f"Mean {metric.label}: {shown}")
             count = len(pl_module.per_file)
             self.closing_words.append(f"That is over {count} file{'s' * (count != 1)}{pl_module.scored_under}.")
@@ -40,7 +40,7 @@ class Results(Callback):
     on_test_end = on_validation_end
 
     def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._open(trainer)
+        self.folder = new_folder(trainer)
 
     def on_predict_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, *_: Any, **__: Any) -> None:
         if batch.counted[0]:
@@ -55,15 +55,10 @@ class Results(Callback):
             _write_by_file(self.folder / "predictions.csv", rows)
         self._close(trainer)
 
-    def _open(self, trainer: Trainer) -> None:
-        self.folder = trainer.strategy.broadcast(
-            new_folder(trainer.default_root_dir) if trainer.is_global_zero else Path()
-        )
-
     def _close(self, trainer: Trainer) -> None:
         skipped = skipped_files(trainer)
         if trainer.is_global_zero:
-            self.closing_words.append(f"{skipped_line(skipped)}Results are in {self.folder}")
+            self.closing_words.append(f"{words.skipped_line(skipped)}Results are in {self.folder}")
 
 
 def _write_by_file(path: Path, rows: Mapping[str, Mapping[str, object]]) -> None:

@@ -1,6 +1,5 @@
-"""Gauss-Newton steps as a torch optimiser, so that Lightning counts, saves and resumes them like any other."""
+"""A schedule of Gauss-Newton steps that fits a bank to segments of audio. docs/fitting.md has the method."""
 
-import contextlib
 import math
 import zlib
 from collections.abc import Callable
@@ -8,30 +7,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..algorithms import learning, least_squares
-from ..algorithms.learning import PIECE, Evidence, Usage
-from ..algorithms.least_squares import Recording
-from ..backends.choice import has_kernels
 from ..bank import Gammatone
 from ..core.events import Events
-from .scoring import gather
+from . import learning, least_squares
+from .learning import PIECE, Evidence, Usage
+from .least_squares import Recording
+from .pursuit import constant_offset
 
 _FIRST_RATE = 6.0  # Pursuit has fitted the events to the old atoms, so a plain step is far too short.
 _HELD = 0.2  # The rate holds for this share of the steps, and then falls geometrically.
 _RESEEDING = 0.6  # of the steps
-# In log frequency. A piece is detuned by up to a share of the width that it fills, counted in bands, past a narrow one.
+# A piece is pitch-shifted by a random amount, which grows with the width of its spectrum. That width is counted in
+# bands of 3% in frequency. The largest shift is 0.6 of whatever exceeds 0.2, all in the logarithm of frequency.
 _DETUNING, _BAND, _NARROW = 0.6, 0.03, 0.2
 _TILT_KNOTS = 8
+_KEPT = ("taken", "has_events", "names", "normal")  # in a checkpoint, besides the usage
 _KNOWN_SAMPLES = 2**18  # filters x samples taken from each segment whose events are known
 
 
 class Variety(NamedTuple):
     """How much each piece of audio is varied. A bank gives up the bands that its files do not need, and a new recording
-    may need them, so the fewer the files, the more. ``python -m experiments.coding`` checks these values.
+    may need them, so the fewer the files, the more. ``python -m experiments.studies.coding`` checks these values.
 
     Attributes:
         least_detuning: Two pieces in five may move this far in log frequency, however narrow their sound, so that the
@@ -60,44 +59,48 @@ _VARIETY_BY_FILES = {
 }
 
 
-class Newton(torch.optim.Optimizer):
-    """Steps from the segments handed to ``code`` and ``note``. It reads no gradient. Every rank must call ``step``.
+class Learner:
+    """Hand it segments by ``code`` and ``note``, and then call ``step``. It needs no gradient and no learning rate.
 
     Args:
         bank: What moves.
         steps: The length of the schedule.
         has_events: Whether any of the data bring their events, which ties each filter to its channel and its onset.
         files: How many recordings the segments come from. The fewer, the more each piece is varied.
-        alone: Whether this process steps by itself, whatever other ranks there are.
+        gather: From a value to every process's, where several learn together. They must all call ``step``.
     """
 
-    def __init__(self, bank: Gammatone, steps: int, has_events: bool, files: int, alone: bool = False) -> None:
-        # What must outlast a checkpoint is in the one group, which torch neither casts nor moves.
-        usage = Usage(torch.ones(bank.n_filters, dtype=torch.float64), torch.zeros(bank.n_filters, dtype=torch.long))
-        memory = {"taken": 0, "has_events": has_events, "usage": list(usage), "names": [], "normal": None}
-        super().__init__(bank.parameters(), {"lr": _FIRST_RATE, **memory})
-        self.bank, self.steps, self.alone = bank, steps, alone
+    def __init__(
+        self, bank: Gammatone, steps: int, has_events: bool, files: int,
+        gather: Callable[[Any], list[Any]] = lambda own: [own],
+    ) -> None:  # fmt: skip
+        self.bank, self.steps, self.gather = bank, steps, gather
+        self.taken, self.has_events = 0, has_events
+        self.usage = Usage(
+            torch.ones(bank.n_filters, dtype=torch.float64), torch.zeros(bank.n_filters, dtype=torch.long)
+        )
+        self.names: list[str] = []  # the quantities that known events have fitted so far
+        self.normal: Tensor | None = None  # and the curvature of the loss in those
         columns = zip(*_VARIETY_BY_FILES.values(), strict=True)
         self.variety = Variety(*(float(np.interp(files, list(_VARIETY_BY_FILES), column)) for column in columns))
         self._evidence: list[Evidence] = []
         self._known: list[Recording] = []
 
-    @property
-    def memory(self) -> dict[str, Any]:
-        return self.param_groups[0]
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _KEPT} | {"usage": list(self.usage)}
 
-    @property
-    def finished(self) -> bool:
-        return self.memory["taken"] >= self.steps
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in _KEPT}, usage=Usage(*state["usage"]))
 
-    def code(self, segments: list[Tensor], events_per_sample: float) -> list[tuple[Tensor, Tensor]]:
-        """Pursue a piece of each of these segments. Returns each piece's estimate and target."""
-        pieces, counts = [], []
+    @torch.no_grad()
+    def code(self, segments: list[Tensor], events_per_second: float) -> list[tuple[Tensor, Tensor]]:
+        """Pursue a piece of each of these segments, without its offset. Returns each piece's estimate and target."""
+        pieces, counts, rate = [], [], events_per_second / self.bank.sample_rate
         for segment in segments:
-            random = self._random(segment := segment.cpu().float())
+            random = self._random(segment := (segment - constant_offset(self.bank, segment)).cpu().float())
             pieces.append(self._piece(segment, random))
-            dense = not self.memory["has_events"] and random.random() < self.variety.dense
-            counts.append(math.ceil(len(pieces[-1]) * events_per_sample * (self.variety.density if dense else 1)))
+            dense = not self.has_events and random.random() < self.variety.dense
+            counts.append(math.ceil(len(pieces[-1]) * rate * (self.variety.density if dense else 1)))
         audio = pad_sequence(pieces, batch_first=True)
         evidence, residual = learning.code(learning.atoms(self.bank), audio, [len(p) for p in pieces], counts)
         self._evidence.append(evidence)
@@ -110,27 +113,20 @@ class Newton(torch.optim.Optimizer):
         time, channel, amplitude = (row.cpu() for row in events)
         self._known.append(Recording(Events(time - part.start, channel, amplitude), audio[part].cpu()))
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
-        with torch.enable_grad():
-            loss = closure and closure()
-        own = self._evidence, bool(self._known)
-        shares = [own] if self.alone else gather(own)
+    @torch.no_grad()
+    def step(self) -> None:
+        shares = self.gather((self._evidence, bool(self._known)))
         evidence, known = [part for parts, _ in shares for part in parts], any(known for _, known in shares)
-        self.memory["has_events"] |= known
-        with torch.no_grad():
-            if evidence:
-                self._from_pursuit(Evidence(*(torch.stack(rows).sum(0) for rows in zip(*evidence, strict=True))))
-            if known:  # Last, so that it has the say for the filters that it sees.
-                self._from_events(least_squares.Problem(self._known, lambda own: torch.stack(gather(own)).sum(0)))
-        self._evidence, self._known = [], []
-        self.memory["taken"] += 1
-        return loss
+        self.has_events |= known
+        if evidence:
+            self._from_pursuit(Evidence(*(torch.stack(rows).sum(0) for rows in zip(*evidence, strict=True))))
+        if known:  # Last, so that it decides the filters that it sees.
+            self._from_events(least_squares.Problem(self._known, lambda own: torch.stack(self.gather(own)).sum(0)))
+        self._evidence, self._known, self.taken = [], [], self.taken + 1
 
     def _random(self, audio: Tensor) -> np.random.Generator:
         """The same on whichever rank the segment falls, and wherever its file lies."""
-        return np.random.default_rng(
-            [self.memory["taken"], len(audio), zlib.crc32(audio.sign().char().cpu().numpy().tobytes())]
-        )
+        return np.random.default_rng([self.taken, len(audio), zlib.crc32(audio.sign().char().cpu().numpy().tobytes())])
 
     def _piece(self, audio: Tensor, random: np.random.Generator) -> Tensor:
         """Each is played faster or slower, or a few files would draw every filter to their own pitches.
@@ -138,7 +134,7 @@ class Newton(torch.optim.Optimizer):
         A sound that keeps to a few narrow bands is mostly left alone, since they are what there is to learn.
         """
         piece = audio[_stretch(random, len(audio), PIECE)]
-        if "center_freq" not in self.bank.trainable or self.memory["has_events"]:
+        if "center_freq" not in self.bank.trainable or self.has_events:
             return piece
         spectrum = torch.fft.rfft(piece)
         bands = (torch.arange(1, len(spectrum) + 1).log() / _BAND).long()
@@ -156,54 +152,29 @@ class Newton(torch.optim.Optimizer):
         return torch.fft.irfft(torch.cat([spectrum, spectrum.flip(0)]), length) if length else piece
 
     def _from_pursuit(self, evidence: Evidence) -> None:
-        taken, tied = self.memory["taken"], self.memory["has_events"]
+        taken, tied = self.taken, self.has_events
         rate = math.exp(np.interp(taken / self.steps, [_HELD, 1], np.log([_FIRST_RATE, self.variety.last_rate])))
-        self.memory["lr"] = min(rate, 1.0) if tied else rate
-        learning.improve(self.bank, evidence, self.memory["lr"])
+        learning.improve(self.bank, evidence, min(rate, 1.0) if tied else rate)
         if not tied and self.bank.carrier and "center_freq" in self.bank.trainable:
-            usage = Usage(*self.memory["usage"])
             if taken < _RESEEDING * self.steps:
-                usage = learning.reseed(self.bank, evidence, usage, taken)
-            self.memory["usage"] = list(learning.sort(self.bank, usage))
+                self.usage = learning.reseed(self.bank, evidence, self.usage, taken)
+            self.usage = learning.sort(self.bank, self.usage)
 
     def _from_events(self, problem: least_squares.Problem) -> None:
         """Each step weighs its batch against the curvature of those before, so the later ones average over them."""
         model = least_squares.Model(self.bank)
         if not model.names:
             return
-        earlier = self.memory["normal"] if model.names == self.memory["names"] else None
+        earlier = self.normal if model.names == self.names else None
         if earlier is None:
             least_squares.solve_linear_part(model, problem)
         sums = problem.sums(model, model.slopes())
-        kept = 0.25 if self.memory["taken"] < self.steps / 4 else 1.0
+        kept = 0.25 if self.taken < self.steps / 4 else 1.0
         normal = sums.normal if earlier is None else sums.normal + kept * earlier
         least_squares.descend(model, problem, sums, least_squares.Inverse(normal, model), 1e-6)
-        self.memory.update(names=model.names, normal=normal)
+        self.names, self.normal = model.names, normal
         # The first step may change a gain by orders of magnitude, which only a new start can hold exactly.
         (self.bank.restart if earlier is None else self.bank.assign)(model.values())
-
-
-class SpareThreads(Callback):
-    """Leaves the threads to pursuit while ``Newton`` learns by it."""
-
-    def __init__(self) -> None:
-        self._held = contextlib.ExitStack()
-
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        if (
-            isinstance(optimizer := trainer.optimizers[0], Newton)
-            and not optimizer.memory["has_events"]
-            and has_kernels()
-        ):
-            from ..backends.cpu.runtime import kernels_only
-
-            self._held.enter_context(kernels_only())
-
-    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._held.close()
-
-    def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
-        self._held.close()
 
 
 def _stretch(random: np.random.Generator, length: int, most: int) -> slice:

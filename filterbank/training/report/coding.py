@@ -1,7 +1,6 @@
 """The part of a report that tells how a bank codes the held-out audio."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,36 +8,17 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from torch import Tensor
 
-from ..algorithms import learning
-from ..algorithms.pursuit import NOTABLE_OFFSET
-from ..bank import Gammatone
-from ..bank.views import as_numpy
-from ..core import scales
-from ..core.events import Events
-from ..drawing import page
-from ..drawing.axes import erb_axis, new_figure
-from ..ops import pursuit, scatter
+from ...algorithms import learning
+from ...bank import Gammatone
+from ...bank.views import as_numpy
+from ...core import scales
+from ...core.events import Events
+from ...drawing import page
+from ...drawing.axes import erb_axis, new_figure
+from ...ops import pursuit, scatter
 
 _RATES = (0.125, 0.25, 0.5, 1.0, 2.0)  # of the task's own event rate
 _COLOURS = {"before": "0.55", "control": "C1", "kept": "C0"}
-
-
-def remarks(task: Any, summary: dict[str, Any], chosen: object) -> list[str]:
-    """What a fit has to say besides its verdict. ``chosen`` is its control, if it has one."""
-    lines, trained = [], summary["val_snr_db_trained"]
-    if summary["best_step"] and task.monitor == "val_snr_db" and trained < summary["val_snr_db_before"] + 0.05:
-        lines.append(f"Training gained next to nothing; {task.advice}.")
-    if chosen and "val_snr_db_control" in summary:
-        rival = summary["val_snr_db_control"]
-        lines.append(f"The control is the best of a grid of untrained banks ({chosen}), and scores {rival:.2f} dB.")
-        if rival > summary["val_snr_db_after"] and task.monitor == "val_snr_db":
-            lines.append("It was not kept, since it would undo what you froze or laid out. It is in control.json.")
-        if rival >= trained:
-            placing = "--model.scale auto, " * (task.hparams.get("scale") != "auto")
-            lines.append(f"Training did not beat that; try {placing}more {task.length_flag} or more audio.")
-    if (share := summary.get("val_offset_share_after", 0)) > NOTABLE_OFFSET:
-        lines.append(f"A constant offset, {share:.1%} of the energy, was left out of the coding and of the SNR.")
-    return lines
 
 
 @torch.no_grad()

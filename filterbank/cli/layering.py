@@ -1,7 +1,7 @@
 """How a checkpoint's settings and a bank file lie under the user's own configs and flags."""
 
+import argparse
 import contextlib
-import itertools
 import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ import yaml
 
 from ..bank import Gammatone
 from ..core.files import read_text
-from .checkpoints import read_checkpoint
-from .task import BankTask
+from ..training.checkpoints import read_checkpoint
+from ..training.task import BankTask
 
 # Besides what the task declares, a checkpoint's optimiser state fixes these, whatever the flags say.
 _IN_TRAINING = ("optimizer", "lr_scheduler", "seed_everything")
@@ -44,14 +44,12 @@ class Start(NamedTuple):
 
 def starting_point(words: list[str]) -> Start:
     """What flags or cleaned configs name that the other settings lie on. Until then those may make no sense."""
-    found: dict[str, Any] = {}
-    pairs = itertools.pairwise(p for word in words for p in (word.split("=", 1) if word.startswith("--") else [word]))
-    for flag, value in pairs:
-        if flag in ("-c", "--config"):
-            with contextlib.suppress(yaml.YAMLError):  # The parser will name the fault.
-                found |= yaml.safe_load(value)
-        elif flag in ("--ckpt_path", "--bank"):
-            found[flag[2:]] = None if value == "null" else value
+    early, found = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False), dict[str, Any]()
+    early.add_argument("-c", "--config", type=lambda text: found.update(yaml.safe_load(text)))
+    for key in ("ckpt_path", "bank"):
+        early.add_argument(f"--{key}", type=lambda path, key=key: found.update({key: path != "null" and path}))  # type: ignore[misc]
+    with contextlib.suppress(argparse.ArgumentError, yaml.YAMLError):  # The real parser will name the fault.
+        early.parse_known_args(words)
     checkpoint, bank = (str(found[key]) if found.get(key) else None for key in ("ckpt_path", "bank"))
     if checkpoint and bank:
         raise ValueError("--ckpt_path and --bank both give the bank; pass one of them")

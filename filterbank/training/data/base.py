@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from ..bank import Gammatone
-from ..core import checks
-from ..core.events import Events
+from ...bank import Gammatone
+from ...core import checks
+from ...core.events import Events
 
 _NO_EVENTS = Events(torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.long), torch.zeros(0))
 
@@ -123,6 +123,18 @@ class Shard(DistributedSampler):
             yield int(order[place % self.count]), seed, self.num_replicas / in_batch if place < self.count else 0.0
 
 
+class Split(NamedTuple):
+    """How a fit draws on its data.
+
+    Attributes:
+        uses_all: Whether training takes every file, so that validation scores files that were trained on.
+        longest: How many samples of a training segment a step looks at, if not all. No more than that need be read.
+    """
+
+    uses_all: bool = False
+    longest: int | None = None
+
+
 class BankData(LightningDataModule):
     """The base of the data modules. They take the sample rate from the task's bank, so the two cannot disagree.
 
@@ -131,8 +143,7 @@ class BankData(LightningDataModule):
         num_workers: Processes that read ahead; 0 reads in the training process.
     """
 
-    #: Whether training takes every file, so that validation scores files that were trained on.
-    uses_all = False
+    uses_all, longest = Split()  # as the fit's plan has set them
 
     def __init__(self, batch_size: int = 8, num_workers: int = 0) -> None:
         super().__init__()
@@ -145,6 +156,9 @@ class BankData(LightningDataModule):
     def items(self, part: str, bank: Gammatone) -> Items:
         """The items of "train", "val", "test" or "predict"."""
         raise NotImplementedError
+
+    def follow(self, split: Split) -> None:
+        self.uses_all, self.longest = split
 
     def suggest(self, setting: str) -> Any:
         """What the data suggest for a setting of the task that was left open, or ``None``."""

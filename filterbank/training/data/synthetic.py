@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..bank import Gammatone
-from ..bank.quantities import OF_ANY_BANK
-from ..core import checks
-from ..core.events import Events
-from ..layers.synthesis import Synthesis
-from .data import BankData, Item, Items
+from ...bank import Gammatone
+from ...bank.quantities import OF_ANY_BANK
+from ...core import checks
+from ...core.events import Events
+from ...layers.synthesis import Synthesis
+from .base import BankData, Item, Items
 
 
 class SyntheticEvents(BankData):

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..bank import Gammatone
-from ..core import checks, limits
-from ..core.events import Events
-from ..io import events as event_files
-from ..io.audio import read_segment, stream_audio
+from ...bank import Gammatone
+from ...core import checks, limits
+from ...core.events import Events
+from ...io import events as event_files
+from ...io.audio import read_segment, stream_audio
+from .base import Item, Items
 from .corpus import FileData, Recording
-from .data import Item, Items
-from .task import BankTask
 
 MIN_EPOCH = 64  # segments; a tiny corpus is drawn from repeatedly, so that an epoch is more than a step or two
 FEW_FILES = 4  # Holding one of this many out would cost a quarter of the data, and still be a poor judge.
@@ -94,12 +93,9 @@ class AudioFolder(FileData):
 
     def items(self, part: str, bank: Gammatone) -> Items:
         single = part in ("train", "val") and not self.val_path and len(self.pool(part)) == 1
-        segments, task = (
-            self._segments(self.split(part), part, bank, single),
-            self.trainer and self.trainer.lightning_module,
-        )
-        if part == "train" and isinstance(task, BankTask):  # An epoch keeps its number of segments.
-            segments.size = min(segments.size, task.samples_used or segments.size)
+        segments = self._segments(self.split(part), part, bank, single)
+        if part == "train":  # An epoch keeps its number of segments.
+            segments.size = min(segments.size, self.longest or segments.size)
         return segments
 
 

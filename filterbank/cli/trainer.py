@@ -5,7 +5,8 @@ from typing import Any
 from lightning.pytorch import Trainer, callbacks
 from lightning.pytorch.plugins.io import CheckpointIO
 
-from .checkpoints import SafeCheckpoints
+from ..training.callbacks.finish import Finish
+from ..training.checkpoints import SafeCheckpoints
 
 _FREEZE = "use filterbank.training.FreezeSchedule"
 
@@ -28,7 +29,7 @@ def make_trainer(options: dict[str, Any], task: Any, extras: list[Any], bar: cal
         raise ValueError(
             "--trainer.overfit_batches can't be used; train on a few files, with a copy as --data.val_path"
         )
-    if options["limit_train_batches"] == 0 and any(type(extra).__name__ == "Run" for extra in extras):
+    if options["limit_train_batches"] == 0 and any(isinstance(extra, Finish) for extra in extras):
         raise ValueError("--trainer.limit_train_batches 0 would train nothing; use `filterbank validate`")
 
     bars = [callback for callback in chosen if isinstance(callback, callbacks.ProgressBar)]

@@ -4,8 +4,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from ..bank.quantities import OF_ANY_BANK
-from ..core import checks
+from ...bank.quantities import OF_ANY_BANK
+from ...core import checks
 
 
 class FreezeSchedule(Callback):
