@@ -44,12 +44,12 @@ newest oldest: $(BIN)/uv
 	.venv-$@/bin/python $(PYTEST) $(TESTS)
 
 bench: .venv/bench
-	$(BIN)/python -m experiments.benchmark
+	$(BIN)/python -m experiments.benchmarks
 
 # What can be shown of the Triton kernels without a GPU, in full. `make test` does a part of it.
 kernels: .venv/test
 	$(BIN)/python tests/triton_compile.py 80 89 90 120
-	FILTERBANK_TEST_FRAMINGS=200 $(BIN)/python $(PYTEST) -q tests/test_gpu_without_one.py -k any_framing
+	FILTERBANK_TEST_FRAMINGS=200 $(BIN)/python $(PYTEST) -q tests/ops/test_gpu_without_one.py -k any_framing
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -67,4 +67,4 @@ $(BIN)/uv: | $(BIN)/pip
 
 # It installs nothing, so that it runs in any environment that has torch for CUDA: make gpu-check PYTHON=...
 gpu-check:
-	$(if $(wildcard $(BIN)/python),$(call python_or,$(BIN)/python),$(PYTHON)) -m experiments.gpu_check
+	$(if $(wildcard $(BIN)/python),$(call python_or,$(BIN)/python),$(PYTHON)) -m experiments.benchmarks.gpu_check

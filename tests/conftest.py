@@ -54,7 +54,7 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def clips(real_data):
-    from experiments.speech import six_clips
+    from experiments.shared.speech import six_clips
 
     return six_clips()
 

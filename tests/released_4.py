@@ -24,3 +24,5 @@ if __name__ == "__main__":
     )
     shutil.copy(run / "checkpoints/last.ckpt", folder / "fit.ckpt")
     shutil.copy(run / "bank.json", folder / "bank.json")
+    run = fit("runs", *EVENTS, "--model.method", "newton", "--trainer.max_steps", 2)
+    shutil.copy(run / "checkpoints/last.ckpt", folder / "newton.ckpt")

@@ -11,11 +11,14 @@ from filterbank import Analysis, Cochleagram, Equalizer, Gammatone, ops
 from filterbank.backends import choice
 
 
-def test_no_module_imports_itself_by_any_path():
+@pytest.mark.parametrize(
+    ("package", "known"), [("filterbank", "ops.energy.cpu.stream"), ("experiments", "examples.denoiser")]
+)
+def test_no_module_imports_itself_by_any_path(package, known):
     """Imports inside functions count, and so do those between a package and its own modules."""
-    graph = grimp.build_graph("filterbank", cache_dir=None)
+    graph = grimp.build_graph(package, cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-    assert "filterbank.ops.energy.cpu.stream" in imports["filterbank.ops.energy.stream"]
+    assert any(f"{package}.{known}" in found for found in imports.values())  # It is imported only inside functions.
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
 
 

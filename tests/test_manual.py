@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, torchaudio
 
 import filterbank
-from experiments import manual
+from experiments.shared import pages
 
 JOBS = [ROOT / "docs/tutorial.md", *sorted(ROOT.glob("docs/guides/*.md"))]
 OTHERS = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page not in JOBS]
@@ -17,12 +17,12 @@ OTHERS = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 def test_the_tutorial_and_each_guide_can_be_followed(page, tmp_path):
     if "import torchaudio" in page.read_text("utf-8"):
         torchaudio()
-    assert manual.follow(page, tmp_path) >= 3
+    assert pages.follow(page, tmp_path) >= 3
 
 
 @pytest.mark.parametrize("page", [p for p in OTHERS if "```python" in p.read_text("utf-8")], ids=lambda page: page.stem)
 def test_the_other_pages_python_runs(page, tmp_path):
-    assert manual.follow(page, tmp_path, commands=False)
+    assert pages.follow(page, tmp_path, commands=False)
 
 
 def test_the_readme_s_links_lead_somewhere():

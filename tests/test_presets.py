@@ -8,7 +8,7 @@ from helpers import ROOT, assert_matches_reference, error, torchaudio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from experiments import drop_in
+from experiments.shared import mel_peers
 from filterbank import io, presets
 from filterbank.layers.padding import extended
 
@@ -55,11 +55,11 @@ def test_padding_is_numpy_s_at_any_length(length, margin, mode):
 def test_whisper_has_its_peer_s_shape_and_floors_each_item_by_itself():
     layer = presets.whisper()
     for length in (201, 319, 320, 321, 479, 480, 1000):
-        assert layer(SPEECH[:length]).shape == drop_in.whisper_peer(SPEECH[:length]).shape == (80, length // 160)
+        assert layer(SPEECH[:length]).shape == mel_peers.whisper_peer(SPEECH[:length]).shape == (80, length // 160)
     assert [layer(SPEECH[:length]).shape for length in (0, 1, 160)] == [(80, 0), (80, 0), (80, 1)]
     quiet = 1e-3 * SPEECH
     assert error(layer(torch.stack([SPEECH, quiet]))[1], layer(quiet)) < 1e-5
-    assert (layer(SPEECH) - drop_in.whisper_peer(SPEECH)).abs().mean() < 0.05
+    assert (layer(SPEECH) - mel_peers.whisper_peer(SPEECH)).abs().mean() < 0.05
 
 
 @pytest.mark.parametrize("options", KALDI)
@@ -87,10 +87,10 @@ def test_librosa_has_its_peer_s_shape_and_level(options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", drop_in.PRESETS)
+@pytest.mark.parametrize("name", mel_peers.PRESETS)
 def test_each_preset_is_near_its_peer_on_speech(clips, name):
     torchaudio()
-    assert np.mean([drop_in.preset_distance_db(name, clip) for clip in clips]) < 1.2
+    assert np.mean([mel_peers.preset_distance_db(name, clip) for clip in clips]) < 1.2
 
 
 @pytest.mark.parametrize(

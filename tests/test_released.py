@@ -182,3 +182,5 @@ def test_the_formats_that_came_with_the_start_open(tmp_path, no_report):
     task = fb.training.FitBank.load_from_checkpoint(folder / "fit.ckpt")
     assert error(task.bank.kernels(), fb.load(folder / "bank.json").kernels()) < 1e-5
     assert summary(fit(tmp_path, "--ckpt_path", folder / "fit.ckpt", "--trainer.max_epochs", 2))["steps"] == 8
+    resumed = fit(tmp_path, "--ckpt_path", folder / "newton.ckpt", "--trainer.max_steps", -1, "--model.steps", 5)
+    assert summary(resumed)["steps"] == 5  # The learner knew that it had taken two.

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from ..core import checks, private_torch
-from . import notices
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -125,7 +124,7 @@ def _has_triton(device: torch.device) -> bool:
     if not lack and torch.cuda.get_device_capability(device) < (8, 0):
         lack = "Triton supports no GPU older than Ampere"
     if lack:
-        notices.by_fft(lack)
+        _announce_fft(lack)
     return not lack
 
 
@@ -139,7 +138,7 @@ def _trusted(device: torch.device, module: str, *variant: Any) -> bool:
     if (key := (device, module, *variant)) not in _verdicts:
         if capturing(device):
             return False  # The check would break the capture, so it waits for an ordinary call.
-        notices.compiling("GPU")
+        announce_compiling("GPU")
         # A new thread has none of this one's modes, such as autocast, inference, fake tensors or a compiler's.
         with ThreadPoolExecutor(1) as thread:
             fault = thread.submit(sys.modules[module].check, device, *variant).exception()
@@ -153,3 +152,16 @@ def _trusted(device: torch.device, module: str, *variant: Any) -> bool:
                 stacklevel=2,
             )
     return _verdicts[key]
+
+
+@functools.cache
+def announce_compiling(kind: str) -> None:
+    """Say once, and only on a terminal, why this call is slow."""
+    if sys.stderr is not None and sys.stderr.isatty():
+        print(f"filterbank: compiling {kind} kernels; this takes a while, once, and is then cached", file=sys.stderr)
+
+
+@functools.cache
+def _announce_fft(reason: str) -> None:
+    """Say once what a GPU runs the filters by, if it is not our kernels."""
+    warnings.warn(f"{reason}, so filters run by FFT on this GPU, which is as right and slower", stacklevel=2)

@@ -36,12 +36,8 @@ def eager() -> bool:
     if torch.jit.is_scripting():
         return False
     else:
-        return not (
-            torch.compiler.is_compiling()
-            or torch.jit.is_tracing()
-            or private_torch.intercepted()
-            or private_torch.transformed()
-        )
+        recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        return not (recorded or private_torch.intercepted() or private_torch.transformed())
 
 
 def full_precision(x: Tensor) -> contextlib.AbstractContextManager[object]:

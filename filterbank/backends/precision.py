@@ -33,5 +33,6 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     """``a @ b`` in their own precision, which TF32 and autocast would lower. A recorded graph has the plain product."""
     if not torch.jit.is_scripting() and not modes.portable():
         with modes.full_precision(a):
-            return (a.to(wide := for_products(a)) @ b.to(wide)).to(a.dtype)
+            wide = for_products(a)
+            return (a.to(wide) @ b.to(wide)).to(a.dtype)
     return a @ b

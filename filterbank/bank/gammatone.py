@@ -87,8 +87,7 @@ class Gammatone(Trained):
         trainable: bool | str | Iterable[str] = ("gain", "order"),
     ) -> None:
         super().__init__()
-        self.sample_rate = checks.whole("sample_rate", sample_rate)
-        limits.enforce("sample_rate", self.sample_rate, limits.SAMPLE_RATE, "give it in Hz")
+        self.sample_rate = checks.rate(sample_rate)
         checks.choice("norm", norm, NORMS)
         self.norm = norm
         # See `taps.evened`. It is false in a bank stored before 0.2, whose models learned without it. Views share it.
@@ -156,7 +155,7 @@ class Gammatone(Trained):
         """
         if "center_freq" in options:
             raise ValueError("a tiling sets the centres; leave out center_freq")
-        centres, widths = layout.tiling(n_filters, scale, f_min, f_max, checks.whole("sample_rate", sample_rate) / 2)
+        centres, widths = layout.tiling(n_filters, scale, f_min, f_max, checks.rate(sample_rate) / 2)
         if options.get("bandwidth") is None:
             orders = cls.quantities["order"].checked(options.get("order", 4.0), len(centres), sample_rate)
             options["bandwidth"] = scales.bandwidth_of(widths, orders).clamp(1.01 * MIN_BANDWIDTH, 0.99 * sample_rate)

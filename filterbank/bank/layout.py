@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ..core import checks, limits, scales
+from ..core import checks, scales
 
 
 def spaced(n_filters: int, f_min: float, f_max: float | None, nyquist: float) -> Tensor:
@@ -31,6 +31,5 @@ def tiling(n_filters: int, scale: str, f_min: float, f_max: float | None, nyquis
 
 
 def _count(n_filters: int) -> int:
-    count = checks.whole("n_filters", n_filters)
-    limits.enforce("n_filters", count, limits.FILTERS, "use fewer filters")
+    count = checks.filters(n_filters)
     return count

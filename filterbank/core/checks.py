@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import private_torch
+from . import limits, private_torch
 
 
 def whole(name: str, value: Any, minimum: int = 1) -> int:
@@ -21,6 +21,21 @@ def whole(name: str, value: Any, minimum: int = 1) -> int:
     if not (isinstance(value, numbers.Integral) or float(value).is_integer()) or value < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
     return int(value)  # type: ignore[call-overload]
+
+
+def rate(value: Any, minimum: int = 1) -> int:
+    """A ``sample_rate``."""
+    return limits.enforce("sample_rate", whole("sample_rate", value, minimum), limits.SAMPLE_RATE, "give it in Hz")
+
+
+def filters(value: Any) -> int:
+    """An ``n_filters``."""
+    return limits.enforce("n_filters", whole("n_filters", value), limits.FILTERS, "use fewer filters")
+
+
+def samples(name: str, value: Any, minimum: int = 1, most: int = limits.TAPS) -> int:
+    """A hop, a window or the like."""
+    return limits.enforce(name, whole(name, value, minimum), most, "it counts samples")
 
 
 def number(name: str, value: Any, above: float = -math.inf) -> float:

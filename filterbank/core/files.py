@@ -151,8 +151,9 @@ def read_text(path: PathLike, limit: int) -> str:
         raise ValueError(f"{path} is {size:,} bytes, over the limit of {limit:,} for this kind of file")
     import charset_normalizer
 
-    # It prefers the encoding that gives the least mess, and a threshold of 1 lets any table of symbols pass for text.
-    found = charset_normalizer.from_bytes(Path(path).read_bytes(), threshold=1, cp_isolation=_ENCODINGS).best()
-    if found is None or "\0" in (text := str(found)):
+    # A threshold of 1 lets any table of symbols pass for text. Whatever is valid UTF-8 is taken for that.
+    found = charset_normalizer.from_bytes(Path(path).read_bytes(), threshold=1, cp_isolation=_ENCODINGS)
+    texts = (str(each) for each in sorted(found, key=lambda each: "utf_8" not in each.could_be_from_charset))
+    if (text := next((text for text in texts if "\0" not in text), None)) is None:
         raise ValueError(f"{path} is not a text file; if it is a workbook, save it as CSV")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")

@@ -14,7 +14,8 @@ BANK_FILE_BYTES = 2**24
 TABLE_FILE_BYTES = 2**31
 
 
-def enforce(what: str, size: float, limit: int, cure: str) -> None:
-    """Refuse ``size`` if it is over ``limit``."""
+def enforce(what: str, size: int, limit: int, cure: str) -> int:
+    """``size``, unless it is over ``limit``."""
     if size > limit:
         raise ValueError(f"{what} is {size:,}, over the limit of {limit:,}; {cure}")
+    return size

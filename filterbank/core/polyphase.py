@@ -8,8 +8,7 @@ from . import checks, limits
 
 
 def checked_stride(stride: int) -> int:
-    limits.enforce("stride", checks.whole("stride", stride), limits.STRIDE, "it counts samples")
-    return int(stride)
+    return checks.samples("stride", stride, 1, limits.STRIDE)
 
 
 def stride_argument(stride: int) -> dict[str, int]:

@@ -127,14 +127,13 @@ def load_audio(path: PathLike, sample_rate: int | None = None, *, mono: bool = T
     A channel that would cancel the others is inverted for the mean. With ``sample_rate`` the audio is resampled
     to it. A file that can't be decoded, is empty or holds NaN raises a ``ValueError`` that names it.
     """
-    rate = audio_rate(path) if sample_rate is None else checks.whole("sample_rate", sample_rate)
-    limits.enforce("sample_rate", rate, limits.SAMPLE_RATE, "give it in Hz")
+    rate = audio_rate(path) if sample_rate is None else checks.rate(sample_rate)
     return torch.cat(list(stream_audio(path, rate, checks.flag("mono", mono))), -1).contiguous(), rate
 
 
 def resample_audio(audio: Tensor, own_rate: int, sample_rate: int) -> Tensor:
     """Float32 audio on the CPU, resampled as a file would be."""
-    limits.enforce("sample_rate", checks.whole("sample_rate", sample_rate), limits.SAMPLE_RATE, "give it in Hz")
+    checks.rate(sample_rate)
     resampler = Resampler(own_rate, sample_rate)
     limits.enforce(
         "the length once resampled", size := resampler.length(audio.size(-1)), limits.RENDER_SAMPLES, "use a lower rate"

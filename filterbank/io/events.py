@@ -52,8 +52,7 @@ def load_events(path: PathLike, sample_rate: int) -> Events:
 
     Returns ``(N,)`` events sorted by time, at the nearest samples of ``sample_rate``. Repeated events add up.
     """
-    rate = checks.whole("sample_rate", sample_rate)
-    limits.enforce("sample_rate", rate, limits.SAMPLE_RATE, "give it in Hz")
+    rate = checks.rate(sample_rate)
     return read_events(path).at(rate)
 
 
@@ -64,7 +63,7 @@ def save_events(path: PathLike, events: Events, sample_rate: int, *, length: int
 
 def write_events(path: PathLike, events: Events, sample_rate: int, length: int | None, bank: str | None) -> None:
     check_events(events, limits.FILTERS)
-    rate = checks.whole("sample_rate", sample_rate)
+    rate = checks.rate(sample_rate)
     length = None if length is None else checks.whole("length", length, 0)
     if events.time.dim() != 1:
         raise ValueError(f"a file holds one recording's events, of shape (N,), got {list(events.time.shape)}")

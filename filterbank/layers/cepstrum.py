@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..backends.precision import product
-from ..core import checks, limits
+from ..core import checks
 from .file import Saveable
 
 
@@ -24,8 +24,7 @@ class Cepstrum(Saveable):
 
     def __init__(self, n_filters: int, n_coefficients: int = 13) -> None:
         super().__init__()
-        self.n_filters = checks.whole("n_filters", n_filters)
-        limits.enforce("n_filters", self.n_filters, limits.FILTERS, "use fewer filters")
+        self.n_filters = checks.filters(n_filters)
         self.n_coefficients = checks.whole("n_coefficients", n_coefficients)
         if self.n_coefficients > self.n_filters:
             raise ValueError(f"n_coefficients must be at most n_filters, {self.n_filters}, got {self.n_coefficients}")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..bank import Gammatone
-from ..core import checks, limits
+from ..core import checks
 from ..core.private_torch import own_child
 from ..ops import energy, pcen
 from . import compression as compress
@@ -29,9 +29,6 @@ class CompressedFrames(FrameLayer, StreamLayer):
         self.center = checks.flag("center", center)
         checks.choice("compression", compression, ("pcen", "log", "db", "power", None))
         self.hop_length, self.win_length = hop_and_window(bank.sample_rate, hop_length, win_length)
-        limits.enforce(
-            "hop_length or win_length", max(self.hop_length, self.win_length), limits.TAPS, "both count samples"
-        )
         if self.hop_length > max(0.84 * self.win_length, 1):
             warnings.warn(
                 f"windows of {self.win_length} samples, {self.hop_length} apart, leave gaps in which a click is over "

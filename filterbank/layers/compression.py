@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..backends.precision import floored
 from ..bank.quantities import Leaf
 from ..bank.trained import Trained
-from ..core import checks, limits
+from ..core import checks
 from ..ops import pcen
 from ..ops.energy.framing import FLOOR
 from .base import as_rows, from_rows
@@ -57,8 +57,7 @@ class PCEN(Trained, Saveable):
         eps: float = 1e-10,
     ) -> None:
         super().__init__()
-        self.n_filters = checks.whole("n_filters", n_filters)
-        limits.enforce("n_filters", self.n_filters, limits.FILTERS, "use fewer filters")
+        self.n_filters = checks.filters(n_filters)
         self.eps = checks.number("eps", eps, 1e-30)
         self.engine, values = "auto", {}
         for (name, (low, high)), value in zip(_BOUNDS.items(), (smoothing, alpha, delta, root), strict=True):

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from ..backends import modes
 from ..backends.precision import widest
-from ..core import audiograms, checks, limits
+from ..core import audiograms, checks
 from ..ops import ear
 from .file import Saveable
 
@@ -35,14 +35,12 @@ class Ear(Saveable):
         self, sample_rate: int, audiogram: audiograms.Given = None, *, level: float, hop_length: int | None = None
     ) -> None:
         super().__init__()
-        self.sample_rate, self.level = checks.whole("sample_rate", sample_rate, 1000), audiograms.checked_level(level)
-        limits.enforce("sample_rate", self.sample_rate, limits.SAMPLE_RATE, "give it in Hz")
+        self.sample_rate, self.level = checks.rate(sample_rate, 1000), audiograms.checked_level(level)
         self.audiogram, self.engine = audiograms.checked(audiogram).standard().tolist(), "auto"
         least = -(-self.sample_rate // ear.RATE)  # A frame must hold a sample of the model's.
         self.hop_length = (
-            round(self.sample_rate / 100) if hop_length is None else checks.whole("hop_length", hop_length, least)
+            round(self.sample_rate / 100) if hop_length is None else checks.samples("hop_length", hop_length, least)
         )
-        limits.enforce("hop_length", self.hop_length, limits.TAPS, "it counts samples")
 
     @property
     def center_freq(self) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..bank import Gammatone
-from ..core import checks, limits
+from ..core import checks
 from ..core.filters import Filters, Recipe
 from ..ops import energy
 from .base import BankLayer
@@ -28,9 +28,7 @@ class FrameLayer(BankLayer):
     def restore(self, stored: dict[str, Any]) -> None:
         if "stored_advances" in stored:
             given = checks.per_filter("advances", stored["stored_advances"], self.bank.n_filters)
-            samples = [checks.whole("each of advances", advance, 0) for advance in given]
-            limits.enforce("an advance", max(samples), limits.TAPS, "it counts samples")
-            self.advances[:] = samples
+            self.advances[:] = [checks.samples("each of advances", advance, 0) for advance in given]
 
     def _recipe_and_advances(self, may_be_open: bool) -> Recipe:
         if not torch.jit.is_scripting():
@@ -51,10 +49,10 @@ class FrameLayer(BankLayer):
 def hop_and_window(sample_rate: int, hop_length: int | None, win_length: int | None) -> tuple[int, int]:
     """One that is left out follows the other, so that no click between two frames is over 12 dB down."""
     usual_hop, usual_win = (max(1, round(seconds * sample_rate)) for seconds in (0.01, 0.025))
-    win = None if win_length is None else checks.whole("win_length", win_length)
+    win = None if win_length is None else checks.samples("win_length", win_length)
     if hop_length is None:
         return usual_hop if win is None or usual_hop <= 0.8 * win else max(win // 2, 1), win or usual_win
-    hop = checks.whole("hop_length", hop_length)
+    hop = checks.samples("hop_length", hop_length)
     return hop, win or (usual_win if hop <= round(0.02 * sample_rate) else 2 * hop)
 
 

@@ -28,13 +28,11 @@ class HairCell(Saveable):
 
     def __init__(self, sample_rate: int, cutoff: float = 1000.0, *, order: int = 1, stride: int = 1) -> None:
         super().__init__()
-        self.sample_rate, self.cutoff = checks.whole("sample_rate", sample_rate), checks.number("cutoff", cutoff, 0)
-        limits.enforce("sample_rate", self.sample_rate, limits.SAMPLE_RATE, "give it in Hz")
+        self.sample_rate, self.cutoff = checks.rate(sample_rate), checks.number("cutoff", cutoff, 0)
         if not 1e-6 * self.sample_rate < self.cutoff < 0.499999 * self.sample_rate:
             raise ValueError(f"cutoff must lie well between 0 and Nyquist, {self.sample_rate / 2:g} Hz, got {cutoff:g}")
-        self.order, self.stride = checks.whole("order", order), checks.whole("stride", stride)
+        self.order, self.stride = checks.whole("order", order), checks.samples("stride", stride)
         limits.enforce("order", self.order, 16, "use a lower one")
-        limits.enforce("stride", self.stride, limits.TAPS, "it counts samples")
         self._lowpass, self.engine = haircell.butterworth(self.order, self.cutoff / self.sample_rate), "auto"
         limits.enforce(
             "the low-pass's length", self._lowpass.size, limits.TAPS, "move the cutoff away from 0 and Nyquist"

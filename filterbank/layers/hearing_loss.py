@@ -24,7 +24,7 @@ class State(NamedTuple):
     audio: equalize.State
 
     def detach(self) -> "State":
-        return State(streams.detach(self.levels), self.audio.detach())
+        return streams.detach(self)
 
 
 class HearingLoss(GainLayer):

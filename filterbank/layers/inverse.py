@@ -112,9 +112,8 @@ class InverseAnalysis(Saveable):
         floor = (coverage.detach().max() * torch.finfo(working).eps ** 2).clamp(min=torch.finfo(working).tiny ** 0.5)
         coverage = torch.maximum(coverage, floor)
         stray = _stray((top.real.square() + top.imag.square()) / coverage, size, energy)
-        return torch.fft.irfft(top / _smooth_maximum(coverage, stray[..., None] * coverage.max()), size)[
-            ..., :length
-        ].to(dtype)
+        least = stray[..., None] * _soft_peak(coverage)
+        return torch.fft.irfft(top / _smooth_maximum(coverage, least), size)[..., :length].to(dtype)
 
     def _strided(self, bands: Tensor, recipe: Recipe, length: int | None) -> Tensor:
         if length is None:
@@ -189,6 +188,13 @@ def _smooth_maximum(a: Tensor, b: Tensor) -> Tensor:
     """Without a corner, which would ring for so long that the result depended on the transform's size."""
     most = torch.maximum(a, b).detach()
     return most * ((a / most) ** 4 + (b / most) ** 4) ** 0.25
+
+
+def _soft_peak(spectrum: Tensor) -> Tensor:
+    """Near the greatest value, whose own gradient would depend on where the transform's bins fall."""
+    most = spectrum.max().detach()
+    powers = (spectrum / most) ** 8
+    return most * ((powers[1:] + powers[:-1]).mean() / 2) ** 0.125
 
 
 def _energy(bands: Tensor) -> Tensor:

@@ -31,9 +31,8 @@ class Mel(NamedTuple):
 
     def checked(self) -> "Mel":
         """The same with plain numbers, if they are in range. An ``f_max`` of ``None`` is Nyquist."""
-        rate, size = checks.whole("sample_rate", self.sample_rate, 2), checks.whole("n_fft", self.n_fft, 4)
+        rate, size = checks.rate(self.sample_rate, 2), checks.whole("n_fft", self.n_fft, 4)
         count, low = checks.whole("n_mels", self.n_mels), checks.number("f_min", self.f_min)
-        limits.enforce("sample_rate", rate, limits.SAMPLE_RATE, "give it in Hz")
         limits.enforce("n_mels x n_fft", count * size, limits.BANK_TAPS, "use fewer mels or a smaller n_fft")
         high = float(rate // 2) if self.f_max is None else checks.number("f_max", self.f_max)
         if not 0 <= low < high <= rate / 2:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core import checks, limits
+from ..core import checks
 from .base import as_rows, from_rows
 from .mel import Mel, MelLayer
 from .padding import Lengths, checked_counts, extended, per_row, whole_windows, within
@@ -74,8 +74,7 @@ class LibrosaMel(MelLayer):
         mel = Mel(sr, n_fft, n_mels, fmin, fmax, norm, "htk" if checks.flag("htk", htk) else "slaney").checked()  # type: ignore[arg-type]
         win = mel.window(win_length)
         super().__init__(mel, win, 3 * win / 8, power, trainable, engine)
-        self.hop_length = win // 4 if hop_length is None else checks.whole("hop_length", hop_length)
-        limits.enforce("hop_length", self.hop_length, limits.TAPS, "it counts samples")
+        self.hop_length = win // 4 if hop_length is None else checks.samples("hop_length", hop_length)
         self.win_length, self.center, self.pad_mode = win, checks.flag("center", center), pad_mode
 
     def forward(self, y: Tensor, lengths: Tensor | None = None) -> Tensor:

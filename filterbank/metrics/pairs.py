@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from .. import losses
 from ..backends import modes
-from ..core import audiograms, checks, limits
+from ..core import audiograms, checks
 from ..core.sizes import fft_size
 from ..layers.padding import per_row, within
 from ..ops import ear
@@ -48,7 +48,7 @@ def each_pair(
     An item that can't be scored gets NaN. If that is all of them, it is an error.
     """
     losses.check_pair(estimate, target)
-    limits.enforce("sample_rate", checks.whole("sample_rate", sample_rate, 1000), limits.SAMPLE_RATE, "give it in Hz")
+    checks.rate(sample_rate, 1000)
     level, noise, hearing = audiograms.checked_level(level), checks.flag("noise", noise), audiograms.checked(audiogram)
     thresholds, size = hearing.standard(), target.size(-1)
     shape = audiograms.leading_shape(target.shape, thresholds.shape)

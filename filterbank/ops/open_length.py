@@ -30,6 +30,11 @@ class _Use(NamedTuple):
     analytic: bool = False
 
 
+def _use(kind: str, engine: str, numbers: list[int]) -> _Use:
+    """From the arguments of an operation, which takes no record."""
+    return _Use(kind, engine, numbers[0], numbers[1], bool(numbers[2]), bool(numbers[3]))
+
+
 def analyse(x: Tensor, recipe: Recipe, analytic: bool, stride: int, engine: str) -> Tensor:
     """``(B, T)`` audio to ``(B, C, ceil(T / stride))`` causal bands."""
     return _apply(x, [], recipe, _Use("down", engine, x.size(1), stride, False, analytic))
@@ -42,14 +47,12 @@ def synthesise(y: Tensor, recipe: Recipe, span: Span, stride: int, engine: str) 
 
 def render(events: Events, recipe: Recipe, length: int, engine: str) -> Tensor:
     """As :func:`.scatter.render`."""
-    return _apply(
-        events.amplitude, [events.time, events.channel], recipe, _Use("events", engine, length, 1, False, False)
-    )
+    return _apply(events.amplitude, [events.time, events.channel], recipe, _Use("events", engine, length))
 
 
 def bands(recipe: Recipe, delay: int) -> Tensor:
     """As :func:`.equalize.bands`, in the type of the filters."""
-    return _apply(recipe.filters.order.new_empty(0), [], recipe, _Use("bands", "auto", delay, 1, False, False))
+    return _apply(recipe.filters.order.new_empty(0), [], recipe, _Use("bands", "auto", delay))
 
 
 def weights(recipe: Recipe, n_fft: int, dtype: torch.dtype) -> Tensor:
@@ -61,7 +64,15 @@ def weights(recipe: Recipe, n_fft: int, dtype: torch.dtype) -> Tensor:
 
 def _apply(x: Tensor, places: list[Tensor], recipe: Recipe, use: _Use) -> Tensor:
     packed = pack(taps.normalised(recipe, use.engine).filters)
-    return filtered(x, packed, recipe.found, places, *use)
+    return filtered(
+        x,
+        packed,
+        recipe.found,
+        places,
+        use.kind,
+        use.engine,
+        [use.length, use.stride, int(use.summed), int(use.analytic)],
+    )
 
 
 def _taps(x: Tensor, packed: Tensor, size: Tensor, use: _Use) -> Tensor:
@@ -99,7 +110,7 @@ def _gradients(grad: Tensor, x: Tensor, filters: Tensor, places: list[Tensor], u
 
 
 def _blank(x: Tensor, packed: Tensor, size: Tensor, places: list[Tensor], *fields: Any) -> Tensor:
-    use, count = _Use(*fields), packed.size(1)
+    use, count = _use(*fields), packed.size(1)
     if use.kind == "bands":
         return x.new_empty(count, 2 * use.length + 1)
     if use.kind == "weights":
@@ -114,18 +125,9 @@ def _blank(x: Tensor, packed: Tensor, size: Tensor, places: list[Tensor], *field
 
 @operation("filtered", _blank)
 def filtered(
-    x: Tensor,
-    packed: Tensor,
-    size: Tensor,
-    places: list[Tensor],
-    kind: str,
-    engine: str,
-    length: int,
-    stride: int,
-    summed: bool,
-    analytic: bool,
+    x: Tensor, packed: Tensor, size: Tensor, places: list[Tensor], kind: str, engine: str, numbers: list[int]
 ) -> Tensor:
-    use = _Use(kind, engine, length, stride, summed, analytic)
+    use = _use(kind, engine, numbers)
     with torch.no_grad(), modes.full_precision(x):
         out = _run(x, _taps(x, packed, size, use), places, use)
     return out if out.is_contiguous() and not out.storage_offset() else out.clone(memory_format=torch.contiguous_format)
@@ -141,12 +143,9 @@ def filtered_backward(
     places: list[Tensor],
     kind: str,
     engine: str,
-    length: int,
-    stride: int,
-    summed: bool,
-    analytic: bool,
+    numbers: list[int],
 ) -> tuple[Tensor, Tensor]:
-    use = _Use(kind, engine, length, stride, summed, analytic)
+    use = _use(kind, engine, numbers)
     with torch.no_grad(), modes.full_precision(x):
         of_x, of_taps = _gradients(grad, x, _taps(x, packed, size, use), places, use, wanted)
         of_filters = taps.gradients(of_taps, packed, engine) if wanted[1] else packed.new_empty(0)
@@ -154,7 +153,7 @@ def filtered_backward(
 
 
 def _plain(x: Tensor, packed: Tensor, size: Tensor, places: list[Tensor], *fields: Any) -> Tensor:
-    return _run(x, _taps(x, packed, size, use := _Use(*fields)), places, use)
+    return _run(x, _taps(x, packed, size, use := _use(*fields)), places, use)
 
 
 differentiable(filtered, (0, 1), _plain, filtered_backward)

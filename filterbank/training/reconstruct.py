@@ -132,21 +132,21 @@ class FitBank(BankTask):
         best = banks[control.best(banks, pieces, self.events_per_second) if pieces else 0].physical()
         return best["center_freq"].detach(), best["bandwidth"].detach()
 
-    def make_plan(self, checkpoint: dict[str, Any] | None) -> Plan:
-        plan, data = super().make_plan(checkpoint), self.data_in_use()
-        method, rival = methods.choose(self, FitBank, self._trained_by), None
+    def make_plan(self) -> Plan:
+        method, data, rival = methods.choose(self, FitBank, self._trained_by), self.data_in_use(), None
         has_events = data is not None and data.has_events()
         pursues, uses_all = self.bank.carrier and not has_events, False
         if isinstance(data, AudioFolder) and data.has_few_files():
-            uses_all = method.repeatable and pursues and callbacks.can_cross_validate(self.trainer)
-            if checkpoint is not None:  # A resumed run keeps its split.
-                uses_all = checkpoint.get(type(data).__qualname__, {}).get("uses_all", False)
-        split = Split(uses_all, method.longest(has_events))
+            crosses = method.repeatable and pursues and callbacks.can_cross_validate(self.trainer)
+            uses_all = data.uses_all if self.trainer.ckpt_path else crosses  # A resumed run keeps its split.
+        plan, split = super().make_plan(), Split(uses_all, method.longest(has_events))
         if data is not None:
             data.follow(split)
             if pursues and (method.repeatable or callbacks.holds_contest(self.trainer)):
                 rival = control.choose(self.bank, self.start, data.items("train", self.bank), self.events_per_second)
         self.fitting = method(self, data)
+        if (checkpoint := vars(self).pop("_resumed", None)) is not None:
+            self.fitting.resume(checkpoint)
         return Plan(plan.laid_out, method.name, method.length_flag, split, rival)
 
     @property
@@ -166,6 +166,7 @@ class FitBank(BankTask):
         return [*super().configure_callbacks(), MethodSpan()]
 
     def configure_optimizers(self) -> Any:
+        BankTask.on_fit_start(self)  # Lightning asks for the optimiser first, and the plan says whether there is one.
         return self.fitting.optimizer()
 
     def training_loss(self, batch: Batch) -> Tensor:
@@ -184,10 +185,11 @@ class FitBank(BankTask):
         checkpoint[checkpoints.KEY] |= self.fitting.state_dict() if self.plan.method else {}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.check_checkpoint(checkpoint, "the checkpoint")
-        self._trained_by = checkpoint[checkpoints.KEY].get("method", "gradient")
         super().on_load_checkpoint(checkpoint)
-        if self.plan.method and self.trainer.state.fn == "fit":
+        self._trained_by = checkpoint[checkpoints.KEY].get("method", "gradient")
+        if self._unplanned:
+            self._resumed = checkpoint
+        elif self.plan.method and self.trainer.state.fn == "fit":  # A tuner is undoing its trial steps.
             self.fitting.resume(checkpoint)
 
     def predict_step(self, batch: Batch, index: int = 0) -> Tensor:

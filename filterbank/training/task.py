@@ -84,7 +84,7 @@ class BankTask(Scored):
     #: The labels' names, in a task that takes labelled data.
     classes: list[str] | None = None
     _unplaced: tuple[float, float] | None = None  # the range in Hz in which "auto" has yet to place the filters
-    _awaits_checkpoint = False  # whether the plan must wait for it
+    _unplanned = False  # from the start of a fit until any checkpoint has been loaded
 
     @classmethod
     def __subclasses__(cls) -> list[Any]:
@@ -194,8 +194,8 @@ class BankTask(Scored):
     def training_loss(self, batch: Batch) -> Tensor:
         return (self.assess(batch)[0] * batch.weight).sum()
 
-    def make_plan(self, checkpoint: dict[str, Any] | None) -> Plan:
-        """Choose, once, how to run a new fit or the one in this checkpoint. The data are told their split."""
+    def make_plan(self) -> Plan:
+        """Choose how to run the fit. The data are told their split."""
         if data := self.data_in_use():
             data.follow(Plan.split)
         return Plan(frozenset(name for name in LAYOUT if self.hparams.get(name) is not None))
@@ -235,9 +235,11 @@ class BankTask(Scored):
             raise ValueError(
                 f"nothing is trainable; set trainable to true, or to some of {', '.join(self.bank.quantities)}"
             )
-        self._awaits_checkpoint = stage == "fit" and bool(self.trainer.ckpt_path)
-        if stage == "fit" and not self._awaits_checkpoint:
-            self.plan = self.make_plan(None)
+        self._unplanned = stage == "fit"
+
+    def on_fit_start(self) -> None:
+        if self._unplanned:
+            self._unplanned, self.plan = False, self.make_plan()
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         self._report(batch)
@@ -279,8 +281,6 @@ class BankTask(Scored):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.check_checkpoint(checkpoint, "the checkpoint")
         self._unplaced = None
-        if self._awaits_checkpoint:
-            self._awaits_checkpoint, self.plan = False, self.make_plan(checkpoint)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle leaves out what belongs to one fit."""

@@ -17,7 +17,7 @@ from numba.core import event
 from torch import Tensor
 
 from ...core import private_torch
-from .. import notices
+from .. import choice
 from . import private_numba, sources
 
 Task = TypeVar("Task")
@@ -42,7 +42,7 @@ class _Compiling(event.Listener):
 
     def on_start(self, started: Any) -> None:
         if (dispatcher := started.data["dispatcher"]).py_func.__module__.startswith("filterbank."):
-            notices.compiling("CPU")
+            choice.announce_compiling("CPU")
             if gc.isenabled():
                 self.paused_for = dispatcher
                 gc.disable()

@@ -12,6 +12,9 @@ from .framing import Framing, pool
 
 def energy(x: Tensor, recipe: Recipe, framing: Framing, engine: str) -> Tensor:
     """Through the "masked" or "grouped" convolution."""
+    recipe = taps.normalised(recipe, "reference")
+    phase = recipe.filters.phase  # Energy does not depend on it, so its gradient here would be only rounding.
+    recipe = recipe._replace(filters=recipe.filters._replace(phase=phase.detach() + 0 * phase))
     filters = taps.taps(recipe, x.dtype, True, "reference")
     bands = convolve.convolve(x[:, None], filters, convolve.Span(0, framing.start + framing.span, False), engine)
     with modes.full_precision(x):

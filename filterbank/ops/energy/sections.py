@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Poles(NamedTuple):
-    """Where a cascade's poles lie. ``python -m experiments.poles`` searches for these numbers.
+    """Where a cascade's poles lie. ``python -m experiments.studies.poles`` searches for these numbers.
 
     Of ``M`` poles, ``m = max(M - floor(order) - fraction * frac(order) - held, least)`` are to spare. The others decay
     ``slowest`` times as fast as the filter, and spare pole ``j`` faster again by ``(1 + top) ** ((j / m) ** c)``::

@@ -25,8 +25,9 @@ def parts(recipe: Recipe, dtype: torch.dtype, analytic: bool, engine: str) -> Te
 
 def folded(recipe: Recipe, dtype: torch.dtype, period: int, engine: str) -> Tensor:
     """Analytic :func:`parts`, folded to ``period`` taps. They have the same response at the bins of that size."""
-    if not torch.jit.is_scripting() and modes.eager() and _choose(recipe, engine) == "cpu":
-        return op.Folded.apply(pack(normalised(recipe, engine).filters), recipe.size, period, dtype)
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a whole branch)
+        if modes.eager() and _choose(recipe, engine) == "cpu":
+            return op.Folded.apply(pack(normalised(recipe, engine).filters), recipe.size, period, dtype)
     return reference.folded(parts(recipe, dtype, True, engine), period)
 
 
@@ -55,7 +56,7 @@ def _log_norm(recipe: Recipe, norm: str, engine: str) -> Tensor:
     if not torch.jit.is_scripting():
         backend, filters = _choose(recipe, engine), recipe.filters
         if backend != "reference" or recipe.found is not None:
-            return op.log_norm(pack(filters), recipe.size, recipe.found, norm, backend.replace("reference", "plain"))[0]
+            return op.log_norm(pack(filters), recipe.size, recipe.found, norm, backend)[0]
     return reference.log_norm(Recipe(recipe.filters, recipe.size, norm, recipe.ends, None))
 
 
@@ -63,7 +64,7 @@ def gradients(grad: Tensor, packed: Tensor, engine: str) -> Tensor:
     """That of packed filters whose norm is folded in, from that of their real or analytic taps."""
     backend = _choose(Recipe(unpack(packed), grad.size(1), "none", []), engine)
     rows = torch.stack([grad.real, grad.imag]) if grad.is_complex() else grad[None]
-    return op.taps_backward(rows, packed, "plain" if backend == "reference" else backend)
+    return op.taps_backward(rows, packed, backend)
 
 
 def _choose(recipe: Recipe, engine: str) -> str:

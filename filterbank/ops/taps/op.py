@@ -32,6 +32,10 @@ DISPATCH = Dispatcher[Backend](__name__, ENGINES)
 
 @operation("log_norm", lambda packed, *_: (packed.new_empty(packed.size(1)), packed.new_empty(packed.shape)))
 def log_norm(packed: Tensor, size: int, found: Tensor | None, norm: str, backend: str) -> tuple[Tensor, Tensor]:
+    if backend == "reference":  # Each norm depends on its own filter alone, so one backward pass finds every slope.
+        return modes.pulled_back(
+            lambda rows: _plain_norm(rows, size, found, norm, ""), [packed], torch.ones_like(packed[0])
+        )  # type: ignore[return-value]
     return DISPATCH.load(backend).log_norm(packed, size if found is None else int(found), norm)
 
 
@@ -52,6 +56,10 @@ def _plain_taps(packed: Tensor, size: int, analytic: bool, dtype: torch.dtype, b
 
 @operation("taps_backward", lambda _, packed, backend: packed.new_empty(packed.shape))
 def taps_backward(grad: Tensor, packed: Tensor, backend: str) -> Tensor:
+    if backend == "reference":
+        return modes.pulled_back(
+            lambda rows: _plain_taps(rows, grad.size(2), len(grad) == 2, grad.dtype), [packed], grad
+        )[1]
     return DISPATCH.load(backend).gradients(grad, packed)
 
 

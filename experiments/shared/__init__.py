@@ -1,0 +1,1 @@
+"""What the tests share with the benchmarks and the studies: data, peers and measures."""

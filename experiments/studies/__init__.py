@@ -1,0 +1,1 @@
+"""The accuracy and the results of training that the manual reports."""
