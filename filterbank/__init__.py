@@ -23,6 +23,7 @@ from .layers.hearing_loss import HearingLoss
 from .layers.inverse import InverseAnalysis
 from .layers.loading import load
 from .layers.loss import CochleagramLoss
+from .layers.onsets import Onsets
 from .layers.spectrogram import GammatoneSpectrogram
 from .layers.synthesis import Synthesis
 
@@ -45,6 +46,7 @@ __all__ = [
     "HairCell",
     "HearingLoss",
     "InverseAnalysis",
+    "Onsets",
     "Synthesis",
     "detached",
     "identify",

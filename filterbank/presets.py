@@ -1,4 +1,4 @@
-"""Trainable stand-ins for the front ends of Whisper, Kaldi and librosa.
+"""Trainable stand-ins for the front ends of Whisper, Kaldi, librosa and Eelbrain.
 
 Each takes its peer's options and gives its frames and level, so a model that was trained on the peer keeps working.
 Each is a layer like the others: it has a ``.bank``, and it saves, loads and exports.
@@ -7,10 +7,11 @@ Each is a layer like the others: it has a ``.bank``, and it saves, loads and exp
 from collections.abc import Iterable
 from typing import Any
 
+from .layers.eelbrain import EelbrainBank
 from .layers.kaldi import KaldiFbank
 from .layers.peers import LibrosaMel, WhisperFeatures
 
-__all__ = ["kaldi", "librosa", "whisper"]
+__all__ = ["eelbrain", "kaldi", "librosa", "whisper"]
 
 Trainable = bool | str | Iterable[str]
 
@@ -64,3 +65,42 @@ def librosa(sr: int = 22050, *, trainable: Trainable = False, engine: str = "aut
     torch.Size([2, 128, 44])
     """
     return LibrosaMel(sr, trainable=trainable, engine=engine, **options)
+
+
+def eelbrain(
+    sample_rate: int,
+    f_min: float = 80,
+    f_max: float = 15000,
+    n: int = 128,
+    *,
+    tstep: float | None = 0.001,
+    integration_cycles: float | None = None,
+    integration_window: float | None = None,
+    location: str = "right",
+    trainable: Trainable = False,
+    engine: str = "auto",
+) -> EelbrainBank:
+    """A layer from ``(..., T)`` audio to ``(..., n, frames)``, as Eelbrain's ``gammatone_bank`` gives.
+
+    Each value is a filter's RMS output over a window. Frame ``m`` is at ``m tstep`` seconds.
+
+    Args:
+        sample_rate: In Hz.
+        f_min: The lowest centre, in Hz.
+        f_max: Where one more centre would lie. It must not be over half the sample rate.
+        n: The number of filters.
+        tstep: The seconds between frames, or ``None`` for every sample.
+        integration_cycles: The window's length in periods of each centre. It is 2 unless one of these two is given.
+        integration_window: Its length in seconds instead.
+        location: ``"right"`` puts a frame's time at the end of its window, and ``"left"`` at the start.
+        trainable: Names of the quantities of ``.bank`` that get gradients. ``True`` is all five.
+        engine: As for :class:`~filterbank.Cochleagram`.
+
+    >>> import torch
+    >>> eelbrain(44100)(torch.randn(22050)).shape
+    torch.Size([128, 500])
+    """
+    window: dict[str, Any] = {"integration_cycles": integration_cycles, "integration_window": integration_window}
+    return EelbrainBank(
+        sample_rate, f_min, f_max, n, tstep=tstep, **window, location=location, trainable=trainable, engine=engine
+    )

@@ -217,6 +217,7 @@ def main() -> None:
         "spectrogram": front_ends.spectrogram,
         "gammatonegram": lambda: stft.gammatonegram(clips),
         "gammatonegram_exported": stft.exported,
+        "eelbrain": lambda: front_ends.eelbrain(clips),
         "losses": lambda: stft.losses(clips),
         "fast": lambda: costs.fast(clips),
         "peak": one_thread()(lambda: costs.peak(clips)),

@@ -1,5 +1,6 @@
 """The cochleagram's rows of the benchmark, and its chart."""
 
+import functools
 import tempfile
 import time
 from pathlib import Path
@@ -9,10 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from filterbank import Analysis, Cochleagram, Gammachirp, Gammatone, GammatoneSpectrogram, Synthesis
+from filterbank import Analysis, Cochleagram, Gammachirp, Gammatone, GammatoneSpectrogram, Synthesis, presets
 from filterbank.export import export_layer
+from filterbank.io.audio import resample_audio
 
-from ..shared import measure, speech
+from ..shared import eelbrain_peer, measure, speech
 from ..shared.measure import afresh, forward, forward_backward, in_chunks, table, timed
 
 
@@ -144,6 +146,19 @@ def cochleagram(clips: Tensor, picture: Path | None) -> None:
         ["", "ms", "per sample / the batch"],
         ([name, times[name], cost[name] / cost["the batch"]] for name in inputs),
     )
+
+
+def eelbrain(clips: Tensor) -> None:
+    audio, layer = resample_audio(clips.flatten(), 16000, 44100), presets.eelbrain(44100)
+    sounds = {"speech": audio, "white noise": torch.randn(len(audio))}
+    rows = []
+    for name, x in sounds.items():
+        peer = functools.partial(eelbrain_peer.gammatone_bank, x.numpy(), 44100)
+        ours, theirs = timed({"ours": forward(layer, x), "Eelbrain": peer}, 1, 3).values()
+        found = eelbrain_peer.agreement(layer(x).numpy(), peer().x)
+        rows.append([name, ours, theirs, theirs / ours, *(f"{value:.4f}" for value in found)])
+    header = ["12 s of", "ms", "Eelbrain, ms", "speed", "r, median band", "r, worst band", "r, summed", "dB apart"]
+    table("presets.eelbrain", header, rows)
 
 
 def spectrogram() -> None:

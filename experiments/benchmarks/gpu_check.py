@@ -63,7 +63,9 @@ def cases(taps: int, engines: list[str]) -> Iterator[Case]:
     yield Case("Gammatonegram", lambda: fb.Gammatonegram(bank(), compression=None))
     yield Case("GammatoneSpectrogram", lambda: fb.GammatoneSpectrogram(n_mels=64, hop_length=160, trainable=True))
     for name in presets.__all__:
-        yield Case(f"presets.{name}", getattr(presets, name), batch=8)
+        yield Case(
+            f"presets.{name}", functools.partial(getattr(presets, name), *[32000] * (name == "eelbrain")), batch=8
+        )
     yield Case("CochleagramLoss", lambda: Applied(against_itself, fb.CochleagramLoss(bank())))
     yield Case("AuditoryLoss", lambda: Applied(against_itself, fb.AuditoryLoss(16000)))
     yield Case("HearingLoss", lambda: fb.HearingLoss(bank(), [40] * 6, level=85, hop_length=32, delay=96), batch=8)

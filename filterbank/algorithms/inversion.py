@@ -44,6 +44,10 @@ def invert_cochleagram(
     """
     if not isinstance(layer, Cochleagram):
         raise TypeError(f"layer must be the Cochleagram that made the features, got {type(layer).__name__}")
+    if layer.ratio:
+        raise ValueError(
+            "only frames that are a whole number of samples apart can be inverted; give the layer a hop_length"
+        )
     checks.signal("features", features, layer.bank.n_filters)
     steps, hop, count = checks.whole("steps", steps), layer.hop_length, features.size(-1)
     length = max(count - layer.center, 0) * hop if length is None else checks.whole("length", length, 0)

@@ -75,3 +75,10 @@ def constant(like: Tensor, make: Callable[..., Any], *arguments: Any, dtype: tor
 def _uploaded(dtype: torch.dtype, device: torch.device, make: Callable[..., Any], *arguments: Any) -> Tensor:
     with torch.inference_mode(False):
         return torch.tensor(make(*arguments), dtype=dtype, device=device)
+
+
+def listed(like: Tensor, values: list[float]) -> Tensor:
+    """The same for a list that a layer holds, which TorchScript can run too."""
+    if not torch.jit.is_scripting():
+        return constant(like, list, tuple(values))
+    return torch.tensor(values, dtype=like.dtype, device=like.device)

@@ -12,6 +12,7 @@ from ..layers.analysis import Analysis
 from ..layers.loading import FRONT_ENDS, load
 from ..layers.synthesis import Synthesis
 from ..workflows import coding
+from ..workflows.envelopes import extract as extract_envelopes
 from ..workflows.features import Framer, FrontEnd, extract
 from ..workflows.identify import identify as identify_files
 
@@ -53,6 +54,7 @@ _LAYOUT = (
 _FRAMING = (
     option("--compression", "default pcen", choices=["pcen", "log", "db", "power", "none"]),
     option("--hop_length", "in samples (default 10 ms)", int),
+    option("--frame_rate", "frames a second, exactly, in place of --hop_length", float),
     option("--win_length", "in samples (default 25 ms)", int),
 )
 _INDICES = ["haspi", "hasqi", "haaqi"]
@@ -108,6 +110,19 @@ def features(sources: list[str], out: Path, overwrite: bool, strict: bool, keep_
     saved, bank, layout, kind = _saved(flags), _bank(flags), _taken(flags, _LAYOUT), flags.pop("layer", "cochleagram")
     front_end = FrontEnd(bank, layout, saved=saved, keep_channels=keep_channels, kind=kind, **flags)
     return extract(sources, out, front_end, overwrite=overwrite, strict=strict)
+
+
+@command(
+    "the folder to mirror the files in",
+    *_FOLDERS,
+    option("--frame_rate", "frames a second, such as the rate of your EEG", float, required=True),
+    option("--bands", "sum the 28 filters into this many bands (default 1)", int, default=1),
+    option("--onsets", "write where the level rises, in place of the level", bool),
+    option("--format", "default npy; mat is for MATLAB and Octave", choices=["npy", "mat"], default="npy"),
+)
+def envelopes(**flags: Any) -> str:
+    """write each audio file's envelope, to regress EEG or MEG on"""
+    return extract_envelopes(**flags)
 
 
 @command(
@@ -216,7 +231,7 @@ def export(file: str, out: Path, overwrite: bool, layer: str | None, chunk_lengt
         if layer in (None, *FRONT_ENDS):
             found = FrontEnd(found, {}, kind=layer or "cochleagram", **framing).layer(found.sample_rate)
         elif framing:
-            raise ValueError("--compression, --hop_length and --win_length are for a cochleagram or a gammatonegram")
+            raise ValueError(f"--{next(iter(framing))} is for a cochleagram or a gammatonegram")
         else:
             found = Analysis(found) if layer == "analysis" else Synthesis(found)
     elif hasattr(found, "front_end") and layer in FRONT_ENDS and not framing:

@@ -21,7 +21,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from ..bank.file import fitted_for
 from ..training.callbacks.finish import callbacks_of
-from ..training.callbacks.results import Results
+from ..training.callbacks.results import Results, Windows
 from ..training.callbacks.run import Run
 from ..training.data import BankData
 from ..training.reconstruct import FitBank
@@ -176,7 +176,7 @@ class _Command(LightningCLI):
         if options.accelerator == "auto" and str(options.devices) == "1" and self.model.prefers_cpu(data):
             options.accelerator = "cpu"
         self.results = Results()
-        extras = callbacks_of(self.run) if command == "fit" else [self.results]
+        extras = callbacks_of(self.run) if command == "fit" else [Windows(self.results), self.results]
         self.trainer = make_trainer({**options}, self.model, extras, _ProgressBar())
         if self.trainer.is_global_zero:
             ranks = f", in {self.trainer.world_size} processes" * (self.trainer.world_size > 1)

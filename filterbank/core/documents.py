@@ -55,7 +55,7 @@ def exactly(fields: Any, path: PathLike, keys: Collection[str], nullable: Collec
 def _laid_out(value: Any, indent: str) -> str:
     if not isinstance(value, dict) or not value:
         return json.dumps(value, allow_nan=False)
-    lines = (f'{indent}  "{key}": {_laid_out(entry, indent + "  ")}' for key, entry in value.items())
+    lines = (f"{indent}  {json.dumps(key)}: {_laid_out(entry, indent + '  ')}" for key, entry in value.items())
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,12 @@ from ..layers.equalizer import Equalizer, GainLayer
 from ..layers.framed import FrameLayer
 from ..layers.haircell import HairCell
 from ..layers.hearing_loss import HearingLoss
+from ..layers.onsets import Onsets
 from ..layers.synthesis import Synthesis
 from . import formats
 
 _LAYER_TOLERANCE, _MODEL_TOLERANCE = 1e-4, 1e-3
-_LAYERS = BankLayer, PCEN, HairCell, Cepstrum
+_LAYERS = BankLayer, PCEN, HairCell, Cepstrum, Onsets
 _ENDLESS = 2**28  # A bound past this is one of indexing, and no branch.
 
 
@@ -57,11 +59,11 @@ def export_model(module: nn.Module, path: PathLike, *, overwrite: bool = False) 
 def _trials(module: nn.Module, units: tuple[int, ...]) -> list[tuple[Tensor, ...]]:
     """The example to export with, and inputs of other sizes to check the file by."""
     parts, random = list(module.modules()), torch.Generator().manual_seed(0)
-    hops: list[Any] = [part.hop_length for part in parts if isinstance(part, FrameLayer | GainLayer)]
+    hops: list[Any] = [math.ceil(part.hop_length) for part in parts if isinstance(part, FrameLayer | GainLayer)]
     unit = max([160, *hops])
     least = max((getattr(part, "n_fft", 0) for part in parts if isinstance(part, FrameLayer)), default=0)
     owner: Any = getattr(module, "bank", module)
-    middle = [getattr(owner, "n_filters", 3)] * isinstance(module, Synthesis | PCEN | HairCell | Cepstrum)
+    middle = [getattr(owner, "n_filters", 3)] * isinstance(module, Synthesis | PCEN | HairCell | Cepstrum | Onsets)
     found: list[tuple[Tensor, ...]] = []
     for batch, count in zip((2, 3, 1), units, strict=True):
         x = 0.1 * torch.randn(batch, *middle, least + (count + 1) * unit - 6 + batch, generator=random)

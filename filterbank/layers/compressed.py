@@ -9,7 +9,7 @@ from torch import Tensor
 from ..bank import Gammatone
 from ..core import checks
 from ..core.private_torch import own_child
-from ..ops import energy, pcen
+from ..ops import clock, energy, pcen
 from . import compression as compress
 from .base import as_rows, from_rows
 from .framed import FrameLayer, hop_and_window
@@ -17,21 +17,33 @@ from .padding import Lengths, checked_counts, per_row, within
 from .stages import Stages, State
 from .streaming import StreamLayer
 
+_NO_CLOCK = clock.Clock(0, 0, 0.0, 0, 0)
+
 
 class CompressedFrames(FrameLayer, StreamLayer):
-    """Frames of energy, compressed. A subclass finds the energies, of whole signals and of streams."""
+    """Frames of energy, compressed. A subclass finds the energies, of whole signals and of streams.
+
+    Where the hop is not a whole number of samples, ``ratio`` has its numerator and denominator, and ``_clock`` places
+    the frames among what the subclass reads them from. Otherwise ``ratio`` is empty.
+    """
+
+    advances: list[int]  # TorchScript reads only the nearest class that has annotations.
+    ratio: list[int]
+    _clock: clock.Clock
 
     def __init__(
         self, bank: Gammatone, hop_length: int | None, win_length: int | None, compression: str | None, engine: str,
-        center: bool, align: bool,
+        center: bool, align: bool, frame_rate: float | None,
     ) -> None:  # fmt: skip
         super().__init__(bank, engine, checks.flag("align", align))
         self.center = checks.flag("center", center)
         checks.choice("compression", compression, ("pcen", "log", "db", "power", None))
-        self.hop_length, self.win_length = hop_and_window(bank.sample_rate, hop_length, win_length)
+        self.hop_length, self.win_length = hop_and_window(bank.sample_rate, hop_length, win_length, frame_rate)
+        self.ratio = [] if isinstance(self.hop_length, int) else [*clock.exact(self.hop_length).as_integer_ratio()]
+        self._clock, self._given_rate = _NO_CLOCK, None if frame_rate is None else float(frame_rate)
         if self.hop_length > max(0.84 * self.win_length, 1):
             warnings.warn(
-                f"windows of {self.win_length} samples, {self.hop_length} apart, leave gaps in which a click is over "
+                f"windows of {self.win_length} samples, {self.hop_length:g} apart, leave gaps in which a click is over "
                 "12 dB down; leave out one of hop_length and win_length, and it will suit the other",
                 stacklevel=3,
             )
@@ -50,20 +62,27 @@ class CompressedFrames(FrameLayer, StreamLayer):
         item then gives the frames that it would alone, followed by silent ones.
         """
         checks.audio("audio", x)
-        rows, hop = as_rows(self._working(x), 1), self.hop_length
+        rows = as_rows(self._working(x), 1)
         if lengths is not None:
             lengths = per_row(lengths, x)
             rows = within(rows, lengths)
-        frames = self._energies(rows)
+        hop, parts = self._hop()
+        if len(self.ratio) == 0:
+            frames = self._energies(rows)
+        else:
+            count = (rows.size(1) * parts + hop - 1 + int(self.center)) // hop
+            first, early = clock.places(self._clock, 0, count, rows.device)
+            frames = self._timed_energies(rows, first, early)
         if lengths is not None:
-            frames = within(frames, (lengths + hop - 1 + int(self.center)) // hop)
+            frames = within(frames, (lengths * parts + hop - 1 + int(self.center)) // hop)
         out = self._compress(frames) if self.pcen is None else self.pcen(frames)
         return from_rows(out.to(self._result_dtype(x)), x, 1)
 
     def step(self, chunk: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Take the next ``(..., n)`` samples of a stream, and a state that is ``None`` at first.
 
-        Returns the ``(..., C, m)`` frames that end within those samples, and the next state.
+        Returns the ``(..., C, m)`` frames that end within those samples, and the next state. With a hop that
+        is not whole, a cochleagram's frame may come up to a quarter of a window later.
         """
         if type(chunk) is not Tensor or chunk.dtype is not torch.float32 or not chunk.ndim:
             checks.signal("chunk", chunk)
@@ -76,11 +95,14 @@ class CompressedFrames(FrameLayer, StreamLayer):
 
     def n_frames(self, lengths: Lengths) -> Lengths:
         """How many frames audio of this many samples gives: for an int, or for each of a tensor of them."""
-        return (checked_counts(lengths) + self.hop_length - 1 + self.center) // self.hop_length
+        (hop, parts), counts = self._hop(), checked_counts(lengths)
+        return (
+            (counts.long() if isinstance(counts, Tensor) and parts > 1 else counts) * parts + hop - 1 + self.center
+        ) // hop  # type: ignore[return-value]
 
     def framing(self, length: int, size: int | None = None) -> energy.Framing:
         """Where the frames of ``length`` samples lie, for filters of ``size`` taps or of the bank's present number."""
-        hop, win = self.hop_length, self.win_length
+        hop, win = int(self.hop_length), self.win_length
         end, count = win - win // 2 if self.center else hop, (length + hop - 1 + int(self.center)) // hop
         return self._framing(self.bank.length.size if size is None else size, hop, win, end, count)
 
@@ -93,10 +115,15 @@ class CompressedFrames(FrameLayer, StreamLayer):
         return layer
 
     def arguments(self) -> dict[str, Any]:
-        sizes = {"hop_length": self.hop_length, "win_length": self.win_length}
-        return sizes | {"compression": self.compression, "center": self.center}
+        hop = {"frame_rate": self._given_rate} if self.ratio else {"hop_length": self.hop_length}
+        return hop | {"win_length": self.win_length, "compression": self.compression, "center": self.center}
 
     def fix_stream(self) -> None:
+        if self.ratio:
+            raise ValueError(
+                f"at {self.frame_rate:g} frames a second, chunks would not all give as many frames, as an exported "
+                "stream's must; use a hop_length, or export the layer for whole signals"
+            )
         super().fix_stream()
         self.fixed_stream.first = self._fixed(self.fixed_stream.first)
 
@@ -106,8 +133,21 @@ class CompressedFrames(FrameLayer, StreamLayer):
             state_dict.pop(prefix + "pcen.stored_start", None)
             self.pcen.upgrade(state_dict, prefix + "pcen.", 1)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"ratio": [], "_clock": _NO_CLOCK} | state)
+
+    def _hop(self) -> tuple[int, int]:
+        return (self.ratio[0], self.ratio[1]) if len(self.ratio) > 0 else (int(self.hop_length), 1)
+
+    def _first_middle(self) -> float:
+        return self.win_length % 2 / 2 if self.center else self.hop_length - self.win_length / 2
+
     def _energies(self, rows: Tensor) -> Tensor:
         """``(B, C, frames)`` for ``(B, T)`` audio."""
+        raise NotImplementedError
+
+    def _timed_energies(self, rows: Tensor, first: Tensor, early: Tensor) -> Tensor:
+        """The same at the clock's places."""
         raise NotImplementedError
 
     def _stream_of_energies(self, dtype: torch.dtype, reused: bool) -> Any:

@@ -120,7 +120,10 @@ class HearingLoss(GainLayer):
     def _exponents(self) -> Tensor:
         """``(..., C, 1)``: the dB of gain for each dB of a band's level."""
         centres = self._recipe(True).filters.omega * (self.bank.sample_rate / (2 * math.pi))
-        losses, frequencies = _beside(centres, self._losses).view(self._shape), _beside(centres, self._frequencies)
+        losses, frequencies = (
+            cache.listed(centres, self._losses).view(self._shape),
+            cache.listed(centres, self._frequencies),
+        )
         loss = audiograms.interpolated(losses, frequencies, centres).clamp(0, 100)
         return (loss / (105 - loss))[..., None]
 
@@ -128,9 +131,3 @@ class HearingLoss(GainLayer):
         """A tone's analytic band has twice the tone's power. Gains stop 400 dB down, short of denormals."""
         under = floored(frames * (10 ** ((self.level - 105) / 10) / 2), 1e-13).log().clamp(max=0)
         return (0.5 * exponents * under).clamp(min=-46).exp()
-
-
-def _beside(like: Tensor, values: list[float]) -> Tensor:
-    if not torch.jit.is_scripting():
-        return cache.constant(like, list, tuple(values))
-    return torch.tensor(values, dtype=like.dtype, device=like.device)

@@ -96,6 +96,9 @@ class KaldiFbank(MelLayer):
         count = (checked_counts(lengths) + (hop - win if self.snip_edges else hop // 2)) // hop
         return count * (count > 0)
 
+    def _first_middle(self) -> float:
+        return (self.win_length if self.snip_edges else self.hop_length) // 2
+
     def arguments(self) -> dict[str, Any]:
         return self.options | super().arguments()
 

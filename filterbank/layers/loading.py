@@ -11,20 +11,23 @@ from .cepstrum import Cepstrum
 from .cochleagram import Cochleagram
 from .compression import PCEN
 from .ear import Ear
+from .eelbrain import EelbrainBank
 from .equalizer import Equalizer
 from .gammatonegram import Gammatonegram
 from .haircell import HairCell
 from .hearing_loss import HearingLoss
 from .inverse import InverseAnalysis
 from .kaldi import KaldiFbank
-from .mel import MelLayer
+from .onsets import Onsets
 from .peers import LibrosaMel, WhisperFeatures
 from .spectrogram import GammatoneSpectrogram
 from .synthesis import Synthesis
 
 _ON_A_BANK = (Analysis, Synthesis, Cochleagram, Gammatonegram, InverseAnalysis, Equalizer, HearingLoss)
-_STAND_INS = (GammatoneSpectrogram, WhisperFeatures, KaldiFbank, LibrosaMel)
-LAYERS: dict[str, Any] = {kind.__name__: kind for kind in (*_ON_A_BANK, *_STAND_INS, PCEN, HairCell, Cepstrum, Ear)}
+_STAND_INS = (GammatoneSpectrogram, WhisperFeatures, KaldiFbank, LibrosaMel, EelbrainBank)
+LAYERS: dict[str, Any] = {
+    kind.__name__: kind for kind in (*_ON_A_BANK, *_STAND_INS, PCEN, HairCell, Cepstrum, Ear, Onsets)
+}
 FRONT_ENDS: dict[str, Any] = {"cochleagram": Cochleagram, "gammatonegram": Gammatonegram}  # as flags name them
 
 
@@ -40,7 +43,7 @@ def load(path: PathLike) -> Any:
         checks.choice("layer", fields["layer"], list(LAYERS))
         kind = LAYERS[fields["layer"]]
         layer = kind(*[bank] * (kind in _ON_A_BANK), **fields["arguments"])
-        if isinstance(layer, MelLayer):
+        if kind in _STAND_INS:
             layer.replace_bank(bank)
         documents.exactly(fields["arguments"], path, layer.arguments(), layer.arguments())
         fresh = file.state(layer)

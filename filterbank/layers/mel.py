@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..bank import Gammatone, check_bank
+from ..bank import Gammatone
 from ..core import checks, limits, scales
 from ..ops import energy
 from .framed import FrameLayer
@@ -77,8 +77,6 @@ class Mel(NamedTuple):
 class MelLayer(FrameLayer):
     """What the stand-ins share. The arguments are those of :func:`stand_ins`, and a subclass sets ``hop_length``."""
 
-    hop_length: int
-
     def __init__(self, mel: Mel, win: float, noise_gain: float, power: float, trainable: object, engine: str) -> None:
         if not 0.25 <= checks.number("power", power) <= 8:
             raise ValueError(f"power must be from 0.25 to 8, got {power}")
@@ -95,11 +93,6 @@ class MelLayer(FrameLayer):
     def arguments(self) -> dict[str, Any]:
         """Without a default engine, so that the fingerprints in ledgers of features still match."""
         return {} if self.engine == "auto" else {"engine": self.engine}
-
-    def replace_bank(self, bank: Any) -> None:
-        if (check_bank(bank).sample_rate, bank.n_filters) != (self.sample_rate, self.n_mels):
-            raise ValueError(f"the bank must have {self.n_mels} filters at {self.sample_rate} Hz")
-        self.bank = bank
 
     def _bands(self, rows: Tensor, middle: int, count: int, counts: Tensor | None) -> Tensor:
         """``(B, n_mels, count)``, with the first frame centred on sample ``middle``, and zeros past any ``counts``."""

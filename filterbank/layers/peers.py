@@ -42,6 +42,9 @@ class WhisperFeatures(MelLayer):
         """How many frames audio of this many samples gives: for an int, or for each of a tensor of them."""
         return checked_counts(lengths) // 160
 
+    def _first_middle(self) -> float:
+        return 0.0
+
     def arguments(self) -> dict[str, Any]:
         return {"n_mels": self.n_mels} | super().arguments()
 
@@ -99,6 +102,9 @@ class LibrosaMel(MelLayer):
         """How many frames audio of this many samples gives: for an int, or for each of a tensor of them."""
         count = (checked_counts(lengths) + 2 * self.center * (self.n_fft // 2) - self.n_fft) // self.hop_length + 1
         return count * (count > 0)
+
+    def _first_middle(self) -> float:
+        return (self.n_fft - self.win_length) // 2 + self.win_length // 2 - self.center * (self.n_fft // 2)
 
     def arguments(self) -> dict[str, Any]:
         names = "n_fft hop_length win_length center pad_mode power n_mels norm"

@@ -102,6 +102,9 @@ class GammatoneSpectrogram(MelLayer):
         ) // self.hop_length + 1
         return count * (count > 0)
 
+    def _first_middle(self) -> float:
+        return (self.n_fft - self.win_length) // 2 + self.win_length // 2 - self.center * (self.n_fft // 2) - self.pad
+
     def arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _PLAIN.split()} | super().arguments()
 

@@ -1,6 +1,7 @@
 """The task that trains a cochleagram and a small network together to classify recordings."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,15 +16,19 @@ from ..backends.precision import floored
 from ..core import checks
 from ..core.files import PathLike
 from ..core.private_torch import SeesStateDicts
+from ..io.audio import stream_audio
 from ..layers import file
 from ..layers.base import as_rows, from_rows
 from ..layers.compressed import CompressedFrames
 from ..layers.loading import FRONT_ENDS
 from ..layers.padding import per_row
+from . import windows
 from .checkpoints import KEY, read_checkpoint
-from .data import Batch, Item
+from .data import Batch, Item, LabelledFolder
+from .plan import Plan
 from .scoring import Metric
 from .task import BankTask
+from .windows import Window
 
 
 class Classify(BankTask, SeesStateDicts):
@@ -42,6 +47,7 @@ class Classify(BankTask, SeesStateDicts):
     fixed_by_weights = (*BankTask.fixed_by_weights, "classes", "channels", "compression", "layer")
     default_lr, placing_items = 0.003, 2000
     classes: list[str]
+    clip_seconds: float | None = None  # the usual length of the clips that it was trained on, if that is known
     spectrum: nn.Linear | None  # None in a classifier of version 1, which saw only the changes
 
     def __init__(
@@ -107,12 +113,50 @@ class Classify(BankTask, SeesStateDicts):
     def describe(self, sums: np.ndarray) -> dict[str, float]:
         return {"accuracy": float(sums[0] / sums[1])}
 
+    @torch.no_grad()
+    def hear(self, blocks: Iterable[Tensor], seconds: float) -> list[Window]:
+        """Classify a recording, given as ``(n,)`` blocks, in windows of this length."""
+        rate, found = self.bank.sample_rate, []
+        cuts = itertools.chain(windows.cut(blocks, max(round(seconds * rate), 1)), [None])
+        for own, later in itertools.pairwise(cuts):
+            start, audio = own  # type: ignore[misc]
+            sound = windows.sound_in(audio, rate, start > 0 or later is not None)
+            chances = self(sound.to(self.bank.device)).float().softmax(0).tolist() if len(sound) else None
+            found.append(Window(start / rate, (start + len(audio)) / rate, len(sound) / rate, chances))
+        return found
+
     def predict_step(self, batch: Batch, index: int = 0) -> Tensor:
-        """One recording's probability of each class."""
-        return self._logits(batch)[0].softmax(0)
+        """One recording's probability of each class, over its windows that hold sound. Those are left in ``heard``."""
+        data, name, self.heard = self.data_in_use(), batch.names[0], []
+        try:
+            if isinstance(data, LabelledFolder) and batch.counted[0]:  # The batch has only the recording's middle.
+                seconds = data.window_seconds or self.clip_seconds or data.max_seconds
+                self.heard = self.hear(stream_audio(name, self.bank.sample_rate), seconds)
+            elif batch.counted[0]:
+                self.heard = self.hear(batch.audio[:1], self.clip_seconds or 10.0)
+        except (ValueError, OSError) as error:
+            if data is None:
+                raise
+            data.report({name: str(error)})
+        return windows.summed(self.heard, len(self.classes))
 
     def write_prediction(self, prediction: Tensor, path: Path) -> dict[str, object]:
+        if prediction.isnan().any():
+            return {"label": "", "probability": ""}
         return {"label": self.classes[int(prediction.argmax())], "probability": float(prediction.max())}
+
+    def make_plan(self) -> Plan:
+        if isinstance(data := self.data_in_use(), LabelledFolder):
+            self.clip_seconds = data.clip_seconds(self.bank.sample_rate)
+        return super().make_plan()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[KEY]["clip_seconds"] = self.clip_seconds
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.clip_seconds = checkpoint[KEY].get("clip_seconds")
 
     def place(self, items: Iterable[Item], low: float, high: float) -> tuple[Tensor, Tensor]:
         """Where the classes' spectra differ most."""

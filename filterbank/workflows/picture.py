@@ -7,6 +7,7 @@ from ..bank import Gammatone, views
 from ..core.files import atomic, refuse_overwrite
 from ..drawing import axes, pictures
 from ..io.audio import load_audio
+from ..layers.eelbrain import EelbrainBank
 from ..layers.mel import MelLayer
 from ..layers.spectrogram import GammatoneSpectrogram
 from .features import Framer
@@ -26,7 +27,7 @@ def draw(
     elif source.suffix.lower() in (".csv", ".tsv", ".npz", ".npy"):
         raise ValueError(f"{source} is not audio, a .json bank or layer, or a checkpoint, which are what `plot` draws")
     else:
-        if isinstance(through, MelLayer) and not isinstance(through, GammatoneSpectrogram):
+        if isinstance(through, MelLayer | EelbrainBank) and not isinstance(through, GammatoneSpectrogram):
             through = through.bank  # A preset's own frames are scaled, and may lie the other way round.
         bank = through.bank if isinstance(through, Framer) else through
         audio, rate = load_audio(source, bank.sample_rate if bank else None)

@@ -251,10 +251,10 @@ def test_opcheck():
     )
     size, bank = torch.tensor(300), uneven_bank()
     recorded = [
-        (taps.op.log_norm, (table, 0, size, "analytic", "plain")),
-        (open_length.filtered, (audio, table, size, [], "down", "auto", 90, 4, False, False)),
-        (open_length.filtered, (bands, table, size, [], "up", "auto", 99, 1, True, False)),
-        (open_length.filtered, (amplitude, table, size, [time, channel], "events", "auto", 90, 1, False, False)),
+        (taps.op.log_norm, (table, 0, size, "analytic", "reference")),
+        (open_length.filtered, (audio, table, size, [], "down", "auto", [90, 4, 0, 0])),
+        (open_length.filtered, (bands, table, size, [], "up", "auto", [99, 1, 1, 0])),
+        (open_length.filtered, (amplitude, table, size, [time, channel], "events", "auto", [90, 1, 0, 0])),
         (convolve.op.convolve, (x, h, 0, 90, False, "cpu")),
         (convolve.op.convolve, (bands, h, 19, 71, True, "cpu_short")),
         (scatter.op.scatter, (time, channel, amplitude, h, 90, "cpu")),

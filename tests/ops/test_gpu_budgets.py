@@ -123,7 +123,7 @@ def test_the_losses_and_the_hearing_layers_never_wait(count):
 
 
 @pytest.mark.parametrize("grad", [False, True])
-@pytest.mark.parametrize("name", ["aligned", "GammatoneSpectrogram", *presets.__all__])
+@pytest.mark.parametrize("name", ["aligned", "GammatoneSpectrogram", "kaldi", "librosa", "whisper"])
 def test_aligned_bands_take_one_pass(count, name, grad):
     make = {
         "aligned": lambda: fb.Cochleagram(fb.Gammatone(16000), compression=None, center=True, align=True),

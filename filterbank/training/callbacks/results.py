@@ -7,10 +7,11 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from ...core.files import together, write_text
+from ...core.files import atomic, together, write_text
 from ...io.tables import write_table
 from ..report import words
 from ..scoring import gather
+from ..windows import Window
 from .run import new_folder, skipped_files
 
 
@@ -43,7 +44,7 @@ class Results(Callback):
         self.folder = new_folder(trainer)
 
     def on_predict_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, *_: Any, **__: Any) -> None:
-        if batch.counted[0]:
+        if batch.counted[0] and batch.names[0] not in trainer.datamodule.skipped:
             # The old suffix stays, or a.flac and a.wav would meet.
             place = self.folder / "predictions" / trainer.datamodule.short_name(batch.names[0])
             if columns := pl_module.write_prediction(outputs, place):
@@ -59,6 +60,37 @@ class Results(Callback):
         skipped = skipped_files(trainer)
         if trainer.is_global_zero:
             self.closing_words.append(f"{words.skipped_line(skipped)}Results are in {self.folder}")
+
+
+class Windows(Callback):
+    """Adds a classifier's windows.csv and windows.png to those results. It goes before them."""
+
+    def __init__(self, results: Results) -> None:
+        self.results, self.files = results, dict[str, list[Window]]()
+
+    def on_predict_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, *_: Any, **__: Any) -> None:
+        if heard := getattr(pl_module, "heard", None):
+            self.files[batch.names[0]] = heard
+
+    def on_predict_end(self, trainer: Any, pl_module: Any) -> None:
+        files = dict(sorted(item for part in gather(self.files) for item in part.items()))
+        if not files or not trainer.is_global_zero:
+            return
+        from ...drawing.timeline import timeline
+
+        classes, header, rows, spans = pl_module.classes, ["file", "start", "end", "label"], [], {}
+        prefix = "p_" * any(name in header for name in classes)
+        for name, heard in files.items():
+            labels = [classes[chances.index(max(chances))] if chances else "" for *_, chances in heard]
+            own = [(w.start, w.end, label) for w, label in zip(heard, labels, strict=True)]
+            spans[trainer.datamodule.short_name(name)] = own
+            rows += [
+                [name, *span, *(w.probabilities or [""] * len(classes))] for span, w in zip(own, heard, strict=True)
+            ]
+        with together():
+            write_table(self.results.folder / "windows.csv", header + [prefix + name for name in classes], rows)
+            with atomic(self.results.folder / "windows.png") as draft:
+                timeline(spans).savefig(draft, dpi=120)
 
 
 def _write_by_file(path: Path, rows: Mapping[str, Mapping[str, object]]) -> None:

@@ -4,6 +4,7 @@ import collections
 import os
 import posixpath
 import re
+import statistics
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -52,9 +53,12 @@ class LabelledFolder(FileData):
             or validated on.
         max_seconds: Longer files are cropped: at random for training, and to their middle otherwise. Unless it is
             given, it is 10, and training takes a random half of each file, or 1.5 s if that is more.
+        window_seconds: The length of the windows in which ``predict`` hears a recording. Unless it is given, it is the
+            median length of the clips that the classifier was trained on.
     """
 
     _by_class, _halves = True, False
+    window_seconds: float | None = None
 
     def __init__(
         self,
@@ -64,6 +68,7 @@ class LabelledFolder(FileData):
         test_pattern: str | None = None,
         max_seconds: float | None = None,
         batch_size: int = 32,
+        window_seconds: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(path, batch_size=batch_size, **kwargs)
@@ -77,6 +82,7 @@ class LabelledFolder(FileData):
             raise ValueError(f"label_pattern must have a (group) around the label, got {label_pattern!r}")
         self.labels = labels
         self.max_seconds = 10.0 if max_seconds is None else checks.number("max_seconds", max_seconds, 0)
+        self.window_seconds = None if window_seconds is None else checks.number("window_seconds", window_seconds, 0)
         self._halves = max_seconds is None
         self._tables: dict[str, dict[str, str]] = {}
 
@@ -151,10 +157,19 @@ class LabelledFolder(FileData):
                 raise ValueError(f"{recording.path} is labelled {label!r}, which is not among the task's classes")
             numbers.append(0 if label is None else index[label])
         rate, train = bank.sample_rate, part == "train"
-        sizes = [max(1, round(self.max_seconds * rate))] * len(recordings)
+        return _Clips(recordings, numbers, rate, self._sizes(recordings, rate, train), train)
+
+    def clip_seconds(self, rate: int) -> float:
+        """The median length of the training clips."""
+        recordings = self.split("train")
+        sizes = zip(recordings, self._sizes(recordings, rate, True), strict=True)
+        return statistics.median_high(min(recording.length(rate), size) for recording, size in sizes) / rate
+
+    def _sizes(self, recordings: list[Recording], rate: int, train: bool) -> list[int]:
+        most = max(1, round(self.max_seconds * rate))
         if train and self._halves:  # A network that always sees the same few clips learns them by heart.
-            sizes = [min(max(r.length(rate) // 2, round(_LEAST_CROP * rate)), sizes[0]) for r in recordings]
-        return _Clips(recordings, numbers, rate, sizes, train)
+            return [min(max(r.length(rate) // 2, round(_LEAST_CROP * rate)), most) for r in recordings]
+        return [most] * len(recordings)
 
 
 def _compiled(name: str, pattern: str | None) -> re.Pattern[str] | None:

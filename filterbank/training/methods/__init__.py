@@ -1,4 +1,4 @@
-"""The ways in which ``FitBank`` moves a bank. To add one, subclass ``ByGradient`` and list it here."""
+"""The ways in which ``FitBank`` moves a bank. To add one, subclass one in ``gradient.py`` and list it here."""
 
 import warnings
 from typing import Any
@@ -15,15 +15,14 @@ def preferred(task: Any, base: type, clipping: float | None = None, trained_by: 
     """The method that the task names; or else the first that suits it, starting with that of a loaded checkpoint."""
     if task.method != "auto":
         return METHODS[task.method]
-    return next(
-        METHODS[name] for name in (trained_by, *METHODS) if name and not METHODS[name].obstacle(task, base, clipping)
-    )
+    tried = (METHODS[name] for name in (trained_by, *METHODS) if name)
+    return next(method for method in tried if not any(method.obstacles(task, base, clipping).values()))
 
 
 def choose(task: Any, base: type, trained_by: str | None) -> type[ByGradient]:
     """That method, if it can run this fit. ``base`` is ``FitBank``."""
     method = preferred(task, base, clipping := task.trainer.gradient_clip_val, trained_by)
-    if obstacle := method.obstacle(task, base, clipping):
+    for obstacle in (name for name, present in method.obstacles(task, base, clipping).items() if present):
         raise ValueError(f'method "{method.name}" can\'t be used with {obstacle}; leave one of the two out')
     if task.trainer.ckpt_path and trained_by not in (None, method.name):
         raise ValueError(

@@ -1,6 +1,7 @@
 """Fitting by backpropagation. The other methods override what they do differently."""
 
 import contextlib
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from ..data import BankData, Batch
 from ..plan import Plan
-from ..task import BankTask
+from ..task import BankTask, default_optimizer
 
 
 class ByGradient:
@@ -22,10 +23,10 @@ class ByGradient:
     def __init__(self, task: Any, data: BankData | None) -> None:
         self.task = task
 
-    @staticmethod
-    def obstacle(task: Any, base: type, clipping: float | None) -> str:
-        """The first setting that it can't honour, if there is one. ``base`` is ``FitBank``."""
-        return ""
+    @classmethod
+    def obstacles(cls, task: Any, base: type, clipping: float | None) -> dict[str, object]:
+        """Each setting that it can't honour, by name, and whether the task has it. ``base`` is ``FitBank``."""
+        return {}
 
     @staticmethod
     def longest(has_events: bool) -> int | None:
@@ -62,3 +63,29 @@ class ByGradient:
 
     def resume(self, checkpoint: dict[str, Any]) -> None:
         pass
+
+
+class WithoutOptimizer(ByGradient):
+    """The base of the methods that move the bank by themselves, in ``move``."""
+
+    length_flag = "--model.steps"
+
+    @classmethod
+    def obstacles(cls, task: Any, base: type, clipping: float | None) -> dict[str, object]:
+        return {
+            "an optimiser": task.make_optimizer is not default_optimizer,
+            "a learning-rate schedule": task.make_scheduler is not None,
+            "learning_rates": task.learning_rates,
+            "gradient clipping": clipping,
+        }
+
+    def optimizer(self) -> None:
+        warnings.filterwarnings("ignore", ".*configure_optimizers` returned `None`")
+
+    def step(self, closure: Callable[[], Any], by_optimizer: Callable[[], None]) -> None:
+        closure()
+        self.move()
+        self.task.zero_grad()
+
+    def move(self) -> None:
+        raise NotImplementedError

@@ -1,7 +1,6 @@
 """Fitting by the Gauss-Newton learner, which has no optimiser and no backward pass."""
 
 import contextlib
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -18,34 +17,28 @@ from ..checkpoints import KEY
 from ..control import Control
 from ..data import AudioFolder, BankData, Batch
 from ..scoring import gather
-from ..task import default_optimizer
-from .gradient import ByGradient
+from .gradient import WithoutOptimizer
 
 _HOOKS = ("forward", "assess", "training_step", "configure_optimizers", "_loss")
 
 
-class ByNewton(ByGradient):
-    name, length_flag, repeatable, on_cpu = "newton", "--model.steps", True, True
+class ByNewton(WithoutOptimizer):
+    name, repeatable, on_cpu = "newton", True, True
 
     def __init__(self, task: Any, data: BankData | None) -> None:
         super().__init__(task, data)
         files = len(data.split("train")) if isinstance(data, AudioFolder) else 100
         self.learner = Learner(task.bank, task.steps, data is not None and data.has_events(), files, gather)
 
-    @staticmethod
-    def obstacle(task: Any, base: type, clipping: float | None) -> str:
-        obstacles = {
-            "an optimiser": task.make_optimizer is not default_optimizer,
-            "a learning-rate schedule": task.make_scheduler is not None,
-            "learning_rates": task.learning_rates,
-            "gradient clipping": clipping,
+    @classmethod
+    def obstacles(cls, task: Any, base: type, clipping: float | None) -> dict[str, object]:
+        return super().obstacles(task, base, clipping) | {
             "a loss other than si_sdr or p_norm with p=2": task.loss != "si_sdr"
             and (task.loss, task.p) != ("p_norm", 2),
             "samples_per_period": task.bank.samples_per_period,
             "a subclass that changes what is trained": task.needs_checkpoint
             or any(getattr(type(task), hook) is not getattr(base, hook) for hook in _HOOKS),
         }
-        return next((name for name, present in obstacles.items() if present), "")
 
     @staticmethod
     def longest(has_events: bool) -> int | None:
@@ -62,9 +55,6 @@ class ByNewton(ByGradient):
         from ...backends.cpu.runtime import kernels_only
 
         return kernels_only()
-
-    def optimizer(self) -> None:
-        warnings.filterwarnings("ignore", ".*configure_optimizers` returned `None`")
 
     @torch.no_grad()
     def loss(self, batch: Batch) -> Tensor:
@@ -86,8 +76,7 @@ class ByNewton(ByGradient):
     def backward(self, backpropagate: Callable[[], None]) -> None:
         pass
 
-    def step(self, closure: Callable[[], Any], by_optimizer: Callable[[], None]) -> None:
-        closure()
+    def move(self) -> None:
         self.learner.step()
 
     def state_dict(self) -> dict[str, Any]:
