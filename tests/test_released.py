@@ -1,5 +1,6 @@
 """Programs written against an earlier release keep working, and what it stored keeps opening."""
 
+import json
 import shutil
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import released
 import released_2
 import released_3
+import released_4_times
 import torch
 from helpers import ROOT, error, fit, needs_torchscript, summary
 from safetensors.torch import load_file
@@ -184,3 +186,19 @@ def test_the_formats_that_came_with_the_start_open(tmp_path, no_report):
     assert summary(fit(tmp_path, "--ckpt_path", folder / "fit.ckpt", "--trainer.max_epochs", 2))["steps"] == 8
     resumed = fit(tmp_path, "--ckpt_path", folder / "newton.ckpt", "--trainer.max_steps", -1, "--model.steps", 5)
     assert summary(resumed)["steps"] == 5  # The learner knew that it had taken two.
+
+
+def test_the_formats_that_came_with_exact_times_open(tmp_path, capsys):
+    folder, fresh = STORED / "4", released_4_times.layers()
+    stored = torch.load(folder / "times.pt", weights_only=False)
+    fresh.load_state_dict(stored["state"])
+    for name, want in stored["outputs"].items():
+        for layer in (fresh[name], stored["model"][name], fb.load(folder / f"{name}.json")):
+            assert error(layer(released.sweep()[..., :600]), want) < 1e-4
+    out = shutil.copytree(folder / "envelopes", tmp_path / "out")
+    assert main(released_4_times.envelopes(out)) == 0
+    assert "1 already there" in capsys.readouterr().out
+    assert main([*released_4_times.envelopes(out), "--overwrite"]) == 0
+    assert error(*(torch.from_numpy(np.load(f / "synthetic-0.npy")) for f in (out, folder / "envelopes"))) < 1e-4
+    assert json.loads((out / "frames.json").read_text())["frame_rate"] == 29.97
+    assert fb.training.Classify.load_from_checkpoint(folder / "classify.ckpt").clip_seconds == 0.5

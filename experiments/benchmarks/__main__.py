@@ -191,6 +191,12 @@ def scaling(clips: Tensor) -> None:
     table("Peak memory", ["", "MB"], rows)
 
 
+def long_recordings() -> None:
+    commands, lengths = ("envelopes", "predict"), ("10", "60")
+    rows = ([name, *(memory.measured("recording", name, minutes)[0] for minutes in lengths)] for name in commands)
+    table("Peak memory of the whole process", ["", "10 minutes, MB", "an hour, MB"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -230,6 +236,7 @@ def main() -> None:
         "oracle": hearing.oracle,
         "inversion": lambda: inversion(clips),
         "intervals": intervals,
+        "long_recordings": long_recordings,
         "scaling": lambda: scaling(clips),
     }
     if unknown := set(options.parts) - set(parts):

@@ -3,6 +3,7 @@
 python -m experiments.benchmarks.memory CASE
 """
 
+import contextlib
 import gc
 import os
 import re
@@ -16,6 +17,7 @@ from pathlib import Path
 import torch
 
 from filterbank import Analysis, Cochleagram
+from filterbank.io.audio import save_audio
 
 from ..shared import measure
 
@@ -64,6 +66,28 @@ def corpus(count: str) -> list[float]:
         return [_megabytes("VmHWM"), time.perf_counter() - start]
 
 
+def recording(command: str, minutes: str) -> list[float]:
+    """The whole process's peak over one 44.1 kHz file. ``predict`` takes a classifier of one-second clips."""
+    import soundfile
+
+    from filterbank.cli import main
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        with soundfile.SoundFile("long.flac", "w", 44100, 1) as file:
+            for _ in range(60 * int(minutes)):
+                file.write(0.1 * torch.randn(44100).numpy())
+        flags = "long.flac --frame_rate 64 --out out"
+        if command == "predict":
+            for index in range(8):
+                save_audio(f"clips/{index % 2}/{index}.wav", 0.1 * torch.randn(16000), 16000)
+            train = "fit --model Classify --data LabelledFolder --data.path clips --trainer.max_epochs 1"
+            subprocess.run([sys.executable, "-m", "filterbank", *train.split()], capture_output=True, check=True)
+            flags = "--ckpt_path runs/run-001/checkpoints/best.ckpt --data.path long.flac"
+        if main([command, *flags.split()]):
+            raise RuntimeError(f"{command} failed")
+    return [_megabytes("VmHWM")]
+
+
 def measured(*case: str) -> list[float]:
     # With a fixed threshold, freed blocks go back to the system, so none is reused unseen.
     env = os.environ | {"MALLOC_MMAP_THRESHOLD_": "131072"}
@@ -72,6 +96,6 @@ def measured(*case: str) -> list[float]:
 
 
 if __name__ == "__main__":
-    cases: dict[str, Callable[..., list[float]]] = {"analysis": analysis, "hour": hour, "corpus": corpus}
+    cases: dict[str, Callable[..., list[float]]] = {f.__name__: f for f in (analysis, hour, corpus, recording)}
     figures = cases[sys.argv[1]](*sys.argv[2:])
     print("\n", *figures)

@@ -1,5 +1,7 @@
 """Eelbrain's own gammatone spectrogram on an array, and how near ours comes to it."""
 
+import contextlib
+import io
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,8 @@ def gammatone_bank(
     import eelbrain
 
     wav = eelbrain.NDVar(audio.astype(np.float64), (eelbrain.UTS(0, 1 / rate, len(audio)),))
-    return eelbrain.gammatone_bank(wav, f_min, f_max, n, **{"tstep": 0.001} | options)
+    with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
+        return eelbrain.gammatone_bank(wav, f_min, f_max, n, **{"tstep": 0.001} | options)
 
 
 class Agreement(NamedTuple):

@@ -83,6 +83,7 @@ def test_a_mat_file_has_the_same_values_and_its_rate(tmp_path, capsys):
     run("envelopes", tmp_path / "in", tmp_path / "out", *flags, "--format", "mat")
     found = loadmat(tmp_path / "out/deep/a.mat")
     assert np.array_equal(found["envelope"], np.load(tmp_path / "out/deep/a.npy"))
+    assert found["envelope"].dtype == np.float64  # Octave would read zeros from float32.
     assert found["frame_rate"].item() == axes["frame_rate"] == 100.5
     assert found["center_freq"].ravel().tolist() == axes["center_freq"]
     run("envelopes", tmp_path / "in", tmp_path / "out", *flags)
