@@ -102,7 +102,7 @@ def stream_audio(path: PathLike, sample_rate: int, mono: bool = True) -> Iterato
     source, what, cure = decoders.source(path), f"the length of {path} once resampled", "split it, or use a lower rate"
     resampler, total = Resampler(source.rate, sample_rate), 0
     limits.enforce(what, resampler.length(source.frames or 0), limits.AUDIO_SAMPLES, cure)
-    for block in resampler.stream(_checked(_joined(source.blocks()), source, mono)):
+    for block in resampler.stream(_checked(_joined(source.blocks()), source, mono), decoders.BLOCK // 2):
         limits.enforce(what, total := total + block.shape[-1], limits.AUDIO_SAMPLES, cure)
         yield torch.from_numpy(block)
     if total == 0:

@@ -63,15 +63,18 @@ class Resampler:
         skip = start - first // self.down * self.up
         return samples[..., skip : skip + count]
 
-    def stream(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """Time is the last axis."""
+    def stream(self, blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+        """Resamples about ``size`` values at a time, in pieces that are equally long but for the last. Time is last.
+
+        torch keeps a compiled convolution for each length that it meets, so varied lengths would use ever more memory.
+        """
         held, first, done = np.zeros(0, np.float32), 0, 0
         for block in blocks:
             held = np.concatenate([held, block], -1) if held.size else block
-            ready = (first + held.shape[-1] - self.margin) * self.up // self.down - done
-            if ready > 0:
-                yield self.cut(held, first, done, ready)
-                done += ready
+            count = self.up * max(size // (math.prod(block.shape[:-1]) * max(self.down, self.up)), 1)
+            while (last := self.source_span(done, count)[1]) <= first + held.shape[-1]:
+                yield self.cut(held[..., : last - first], first, done, count)
+                done += count
                 keep = self.source_span(done, 0)[0]
                 held, first = held[..., keep - first :], keep
         if (rest := self.length(first + held.shape[-1]) - done) > 0:

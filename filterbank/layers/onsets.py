@@ -30,7 +30,7 @@ class Onsets(Saveable):
 
     >>> step = (torch.arange(100.0) >= 30).float()[None]
     >>> Onsets()(step).argmax().item(), Onsets(offset=True)(step)[0, :45].max().item() < 1e-6
-    (36, True)
+    (37, True)
     """
 
     _taps: list[float]

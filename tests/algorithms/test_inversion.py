@@ -106,7 +106,7 @@ def test_an_ideal_mask_gives_better_audio_than_the_mixture(stride, analytic, com
     masked, untouched = inverse(bands, 16000)
     assert losses.snr(masked, SPEECH) > 6
     assert losses.snr(untouched, SPEECH) > 90
-    assert losses.snr(masked, eager(bands[0], 16000)) > 40
+    assert losses.snr(masked, eager(bands[0], 16000)) > 90
 
 
 def test_causal_bands_are_refused_once_the_length_is_known():

@@ -80,6 +80,16 @@ def test_resampling_is_accurate_and_the_same_in_pieces(tmp_path, monkeypatch, sc
         cache.cache_clear()
 
 
+@pytest.mark.parametrize("rate", [44100, 48000])
+def test_resampling_meets_few_lengths_since_torch_keeps_a_kernel_for_each(monkeypatch, rate):
+    lengths, real = set(), resample._resampler
+    monkeypatch.setattr(resample, "_resampler", lambda *rates: lambda x: lengths.add(len(x)) or real(*rates)(x))
+    blocks = [np.ones(size, np.float32) for size in range(3000, 4000, 37)]
+    resampler = resample.Resampler(rate, 16000)
+    assert sum(map(len, resampler.stream(blocks, 3000))) == resampler.length(sum(map(len, blocks)))
+    assert len(lengths) <= 3  # the first piece's, the last one's, and that of all between
+
+
 def tone(hz, count, rate):
     return 0.3 * np.sin(2 * np.pi * hz / rate * np.arange(count)).astype(np.float32)
 

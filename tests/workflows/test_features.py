@@ -28,10 +28,10 @@ def test_features_clear_away_the_drafts_of_a_killed_run(tmp_path, monkeypatch):
     write_noise(tmp_path / "in/a.wav")
     words = "features", tmp_path / "in", "--n_filters", 4, "--out"
     with monkeypatch.context() as patch:  # What is on disk in the middle of a write is what a kill would leave.
-        real = features.write_features
+        real = features.write_npy
         patch.setattr(
             features,
-            "write_features",
+            "write_npy",
             lambda *args: (real(*args), shutil.copytree(tmp_path / "first", tmp_path / "out")),
         )
         run(*words, tmp_path / "first")
@@ -39,7 +39,7 @@ def test_features_clear_away_the_drafts_of_a_killed_run(tmp_path, monkeypatch):
     assert not list((tmp_path / "out").glob("*.npy"))
     (tmp_path / "out/.0123456789ab.part.npy").touch()
     run(*words, tmp_path / "out")
-    assert sorted(os.listdir(tmp_path / "out")) == [".filterbank-ledger", "a.npy"]
+    assert sorted(os.listdir(tmp_path / "out")) == [".filterbank-ledger", "a.npy", "frames.json"]
 
 
 def test_a_folder_of_features_that_was_begun_before_goes_on_as_it_began(tmp_path):
