@@ -36,14 +36,14 @@ class Stages:
     def step(self, chunk: Tensor, state: State | None) -> tuple[Tensor, State]:
         last, (frames, compress) = self.last, self.steps
         if last and last[0] is state and not chunk.requires_grad:
-            _, history, carried, position, sums = last
+            _, leading, history, carried, position, sums = last
             samples, (seen, mark) = chunk.numpy(), position.tolist()
-            if frames.takes(samples.size) and samples.shape[:-1] == history.shape[:-1]:
+            if frames.takes(samples.size) and samples.shape[:-1] == leading:
                 out, history, carried, position = frames.on_arrays(samples, history, carried if mark else None, seen)
-                out, sums = compress.on_arrays(out, sums) if compress else (out, None)
+                sums = compress and compress.in_place(out, sums)
                 heard = _record(energy.State, (from_numpy(history), from_numpy(carried), from_numpy(position)))
                 state = _record(State, (heard, compress and _record(pcen.State, (from_numpy(sums),))))
-                self.last = state, history, carried, position, sums
+                self.last = state, leading, history, carried, position, sums
                 return from_numpy(out), state
         return self._checked_step(chunk, state)
 
@@ -55,5 +55,6 @@ class Stages:
             out, smoothed = self.second.step(out, smoothed, self.first.counted(heard, out))
         state, (frames, compress) = State(after, smoothed), self.steps
         if frames and (compress or not self.second) and not out.requires_grad and not after.history.requires_grad:
-            self.last = state, *(part.numpy() for part in after), compress and smoothed.sums.numpy()
+            arrays = *(part.numpy() for part in after), compress and smoothed.sums.numpy()
+            self.last = state, tuple(chunk.shape[:-1]), *arrays
         return out, state

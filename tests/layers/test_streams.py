@@ -161,6 +161,20 @@ def test_two_continuations_of_one_state_do_not_disturb_each_other(kind):
     assert error(torch.cat([first, second, rest], -1), layer(x)) < 1e-5
 
 
+@torch.no_grad()
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 250)), min_size=5, max_size=30))
+def test_a_synthesis_may_go_on_from_any_earlier_state_though_it_appends_in_place(moves):
+    layer, random = Synthesis(uneven_bank()), torch.Generator().manual_seed(0)
+    reached = [(torch.zeros(2, 5, 0), None, None)]
+    for back, length in moves:
+        heard, state, _ = reached[max(len(reached) - max(back, 1), 0)]
+        heard = torch.cat([heard, torch.randn(2, 5, length, generator=random)], -1)
+        out, state = layer.step(heard[..., -length:], state)
+        assert torch.allclose(out, layer(heard)[..., -length:], atol=1e-4)
+        reached.append((heard, state, state.history.clone()))
+    assert all(torch.equal(state.history, then) for _, state, then in reached[1:])
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
 def test_the_state_of_a_layer_with_other_filters_is_refused(mode):
     few, many = (Cochleagram(uneven_bank(count, kernel_size=600)) for count in (2, 5))

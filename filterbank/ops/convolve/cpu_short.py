@@ -89,21 +89,42 @@ def convolve(x: Tensor, taps: Tensor, span: Span) -> Tensor:
 
 
 class Step:
-    """A stream's next chunk, and its next history. Complex taps are taken as twice as many real ones."""
+    """A stream's next chunk, and its next history. Complex taps are taken as twice as many real ones.
+
+    A history with a row for each filter is too large to copy for every chunk. So it is a view of a buffer with room
+    after it, and the newest one, if it comes back, has the chunk appended there. No earlier view reaches that far.
+    """
 
     def __init__(self, taps: Tensor, summed: bool) -> None:
         self.taps = Taps(torch.cat([taps.real, taps.imag]) if taps.is_complex() else taps)
         self.filters, self.complex, self.summed = len(taps), taps.is_complex(), summed
+        self.newest: dict[int, tuple[Tensor, ndarray, int]] = {}  # by id: that history, its buffer and where it ends
 
     def takes(self, chunk: Tensor) -> bool:
         return 0 < chunk.numel() <= MOST_SAMPLES * (self.filters if self.summed else 1)
 
     def __call__(self, chunk: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:
-        joined, length = np.concatenate((past.numpy(), chunk.numpy()), -1), chunk.shape[-1]
-        rows, start = joined.reshape(-1, self.filters if self.summed else 1, joined.shape[-1]), past.shape[-1]
+        memory, length = past.shape[-1], chunk.shape[-1]
+        joined, start = self._joined(past, chunk, memory, length)
+        rows = joined.reshape(-1, self.filters if self.summed else 1, joined.shape[-1])
         out = np.zeros((len(rows), 1 if self.summed else len(self.taps.ends), length), np.float32)
         convolve_rows(out, rows, self.taps.padded, self.taps.ends, start, np.zeros(room(start, length), np.float32))
         if self.complex:
             out = out[:, : self.filters] + np.complex64(1j) * out[:, self.filters :]
         shape = (*joined.shape[:-2], length) if self.summed else (*joined.shape[:-1], self.filters, length)
-        return torch.from_numpy(out.reshape(shape)), torch.from_numpy(joined[..., length:])
+        history = torch.from_numpy(joined[..., start + length - memory : start + length])
+        if self.summed:
+            self.newest = {id(history): (history, joined, start + length)}
+        return torch.from_numpy(out.reshape(shape)), history
+
+    def _joined(self, past: Tensor, chunk: Tensor, memory: int, length: int) -> tuple[ndarray, int]:
+        """A buffer in which the chunk follows the history, and where the chunk starts."""
+        if not self.summed:
+            return np.concatenate((past.numpy(), chunk.numpy()), -1), memory
+        _, buffer, start = self.newest.pop(id(past), (None, None, 0))
+        if buffer is None or start + length > buffer.shape[-1]:
+            spare = length if buffer is None else max(length, memory)  # Streams that take turns would never use more.
+            buffer, start = empty((*past.shape[:-1], memory + spare)), memory
+            buffer[..., :memory], buffer[..., memory + length :] = past.numpy(), 0
+        buffer[..., start : start + length] = chunk.numpy()
+        return buffer, start

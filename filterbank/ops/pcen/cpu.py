@@ -48,10 +48,10 @@ def _normalise(out: ndarray, energy: ndarray, values: ndarray, eps: float, first
 
 
 @kernel
-def _step(out: ndarray, sums: ndarray, energy: ndarray, values: ndarray, eps: float) -> None:
-    """The few frames of a stream's chunk, with the smoother's sums changed in place. It vectorises over filters."""
+def _step(energy: ndarray, sums: ndarray, values: ndarray, eps: float) -> None:
+    """The few frames of a stream's chunk, and the smoother's sums, both in place. It vectorises over filters."""
     totals, weights = sums[: len(sums) // 2], sums[len(sums) // 2 :]
-    filters, count = values.shape[1], len(out) // len(totals)
+    filters, count = values.shape[1], len(energy) // len(totals)
     column = np.empty(filters, float32)
     for row in range(0, len(totals), filters):
         total, weight = totals[row : row + filters], weights[row : row + filters]
@@ -65,7 +65,7 @@ def _step(out: ndarray, sums: ndarray, energy: ndarray, values: ndarray, eps: fl
                 ratio = column[c] * exp(-alpha * log(level, level - _ONE))[0] / delta
                 column[c] = exp(root * log(delta, delta - _ONE))[0] * exp(root * log(_ONE + ratio, ratio))[1]
             for c in range(filters):
-                out[(row + c) * count + t] = column[c]
+                energy[(row + c) * count + t] = column[c]
         for c in range(filters):
             if not total[c] < np.inf:
                 total[c] = weight[c] = 0
@@ -78,14 +78,16 @@ class Step:
         self.values, self.eps = array(values), float32(eps)
 
     def __call__(self, energy: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
-        out, sums = self.on_arrays(energy.numpy(), before.numpy())
+        out = energy.numpy().copy()
+        sums = self.in_place(out, before.numpy())
         return torch.from_numpy(out), torch.from_numpy(sums)
 
-    def on_arrays(self, frames: ndarray, before: ndarray) -> tuple[ndarray, ndarray]:
-        out, sums = empty(frames.shape), before.copy()
-        if out.size:
-            _step(out.ravel(), sums.ravel(), frames.ravel(), self.values, self.eps)
-        return out, sums
+    def in_place(self, frames: ndarray, before: ndarray) -> ndarray:
+        """Normalise these contiguous frames, and return the next sums."""
+        sums = before.copy()
+        if frames.size:
+            _step(frames.ravel(), sums.ravel(), self.values, self.eps)
+        return sums
 
 
 @kernel

@@ -26,7 +26,7 @@ class Step:
     """From a chunk, the history and what was carried: the frames, and the next state."""
 
     def __init__(self, recipe: Recipe, framing: Framing, accuracy: Accuracy) -> None:
-        plan, self.framing = designed(pack(recipe.filters), framing, Slopes(), accuracy), framing
+        plan, self.hop, self.end = designed(pack(recipe.filters), framing, Slopes(), accuracy), framing.hop, framing.end
         self.filters, self.fitted, self.mark = (
             len(recipe.filters.order),
             not len(plan.unfitted),
@@ -51,9 +51,9 @@ class Step:
 
     def on_arrays(self, samples: ndarray, before: ndarray, old: ndarray | None, seen: int) -> tuple[ndarray, ...]:
         """The frames, and the fields of the next state."""
-        leading, length, hop, end = samples.shape[:-1], samples.shape[-1], self.framing.hop, self.framing.end
-        done = max((seen - end) // hop + 1, 0)
-        count = max((seen + length - end) // hop + 1, 0) - done
+        leading, length, hop, end = samples.shape[:-1], samples.shape[-1], self.hop, self.end
+        done = (seen - end) // hop + 1 if seen >= end else 0
+        count = (seen + length - end) // hop + 1 - done if seen + length >= end else 0
         out, history, new = empty((*leading, self.filters, count)), empty(before.shape), empty((*leading, self.carried))
         arrays = out.ravel(), history.ravel(), new.ravel(), before.ravel(), (new if old is None else old).ravel()
         finite = _frames(*arrays, samples.ravel(), length, count, old is not None, seen, done, *self.constants)
