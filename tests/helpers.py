@@ -19,6 +19,11 @@ needs_torchscript = pytest.mark.skipif(
 )
 
 
+def scripted(layer):
+    """A list of its script, which is empty where torch has no TorchScript, so that a test's other parts still run."""
+    return [torch.jit.script(layer)] if hasattr(torch.jit, "script") else []
+
+
 def error(got, want):
     """Relative RMS error, which is NaN, and so fails any bound, if either holds NaN."""
     got, want = got.detach().cpu(), want.detach().cpu()

@@ -175,6 +175,20 @@ def test_features_through_a_stored_file_are_recognised_as_done(tmp_path, capsys,
     assert "1 already there" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("earlier", [False, True])
+@pytest.mark.parametrize("name", released_3.sources(THIRD))
+def test_features_are_recognised_though_another_torch_rounds_otherwise(tmp_path, capsys, monkeypatch, name, earlier):
+    words = released_3.features(*released_3.sources(THIRD)[name], tmp_path / "out")
+    if earlier:
+        shutil.copytree(THIRD / f"features-{name}", tmp_path / "out")
+    else:
+        assert main(words) == 0
+    sigmoid = torch.Tensor.sigmoid
+    monkeypatch.setattr(torch.Tensor, "sigmoid", lambda x: sigmoid(x) * (1 + 2**-52))
+    assert main(words) == 0
+    assert "1 already there" in capsys.readouterr().out
+
+
 def test_the_formats_that_came_with_the_start_open(tmp_path, no_report):
     folder = STORED / "4"
     stored, fresh = torch.load(folder / "frames.pt"), fb.Gammatonegram(fb.Gammachirp(8000, 5, f_min=300), n_fft=200)

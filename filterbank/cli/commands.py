@@ -7,6 +7,7 @@ from typing import Any
 
 from ..bank import Gammatone
 from ..bank.file import fitted_for
+from ..core import documents
 from ..core.files import PathLike, existing_file
 from ..layers.analysis import Analysis
 from ..layers.loading import FRONT_ENDS, load
@@ -107,8 +108,10 @@ def _saved(flags: dict[str, Any]) -> Framer | None:
 )
 def features(sources: list[str], out: Path, overwrite: bool, strict: bool, keep_channels: bool, **flags: Any) -> str:
     """write one .npy cochleagram per audio file"""
+    path = flags.get("bank", "")
     saved, bank, layout, kind = _saved(flags), _bank(flags), _taken(flags, _LAYOUT), flags.pop("layer", "cochleagram")
-    front_end = FrontEnd(bank, layout, saved=saved, keep_channels=keep_channels, kind=kind, **flags)
+    values = bank and {name: row for name, row in documents.read(path).items() if name in bank.quantities}
+    front_end = FrontEnd(bank, layout, saved=saved, keep_channels=keep_channels, kind=kind, file_values=values, **flags)
     return extract(sources, out, front_end, overwrite=overwrite, strict=strict)
 
 

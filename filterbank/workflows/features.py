@@ -43,6 +43,7 @@ class FrontEnd(NamedTuple):
     keep_channels: bool = False
     kind: str = "cochleagram"
     frame_rate: float | None = None
+    file_values: dict[str, Any] | None = None  # the bank's quantities, as its file has them
     as_before: bool = False  # whether to go on with a folder that was begun before version 0.2, by the defaults of then
 
     def layer(self, file_rate: int) -> Framer:
@@ -60,7 +61,7 @@ class FrontEnd(NamedTuple):
     def fingerprint(self) -> str:
         """What a folder of features keeps, to know its settings again. Its form is part of that stored format."""
         framing = self.sample_rate, self.hop_length, self.win_length, self.compression
-        settings: list[Any] = [self.bank and _described(self.bank), self.layout, framing]
+        settings: list[Any] = [self.bank and self._described(self.bank), self.layout, framing]
         if self.saved:  # By its weights, which are the same on every machine where their logarithms may not be.
             eps = getattr(getattr(self.saved, "pcen", None), "eps", None)
             settings.append([self.saved.arguments(), _weights(self.saved), eps])
@@ -70,18 +71,26 @@ class FrontEnd(NamedTuple):
         settings += [] if self.as_before else [["even_frames", not bank or bank.even_frames[0]]]
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
+    def _described(self, bank: Gammatone) -> dict[str, Any]:
+        """The bank's arguments, in float32, since the last bits of float64 vary with the machine and with torch."""
+        settings = {name: value for name, value in bank.arguments().items() if name not in ADDED}
+        if not self.as_before:
+            return settings | {name: values.float().tolist() for name, values in bank.physical().items()}
+        # Before version 0.2 those bits counted. They are the file's if it was saved where the features were made.
+        return settings | (self.file_values or _without_start(bank))
 
-def _described(bank: Gammatone) -> dict[str, Any]:
-    """A bank's arguments as ledgers have always hashed them: rounded as by float32 parameters without a start."""
-    settings = {name: value for name, value in bank.arguments().items() if name not in ADDED}
-    for quantity, raw in zip(bank.quantities.values(), bank.absolute().values(), strict=True):
-        leaf = quantity.leaf(bank.sample_rate)
-        settings[leaf.name] = value_at(raw.float().double() * bank.absolute_unit(leaf), leaf).tolist()
-    return settings
+
+def _without_start(bank: Gammatone) -> dict[str, Any]:
+    """A bank's quantities as this machine would have found them before version 0.2, from float32 parameters."""
+    leaves = (quantity.leaf(bank.sample_rate) for quantity in bank.quantities.values())
+    return {
+        leaf.name: value_at(raw.float().double() * bank.absolute_unit(leaf), leaf).tolist()
+        for leaf, raw in zip(leaves, bank.absolute().values(), strict=True)
+    }
 
 
 def _weights(layer: Framer) -> dict[str, Any]:
-    """Likewise for a layer's state dict."""
+    """A layer's state dict as ledgers have always hashed it: with float32 parameters that have no start."""
     weights = {name: value.tolist() for name, value in layer.state_dict().items() if not name.endswith("stored_start")}
     weights["bank.stored_form"][1] = int(layer.bank.carrier)
     for prefix, part in layer.named_modules():
@@ -106,8 +115,12 @@ def _frames(layer: Framer, blocks: Iterator[Tensor]) -> Iterator[Tensor]:
 def extract(sources: Sequence[str], out: Path, front_end: FrontEnd, *, overwrite: bool, strict: bool) -> str:
     """Write what is not there yet, and say how it went."""
     ledger, earlier = Ledger(out), front_end._replace(as_before=True)
-    if not overwrite and earlier.fingerprint() in {entry.settings for entry in ledger.present().values()}:
-        front_end = earlier
+    if not overwrite:
+        found, forms = (
+            {entry.settings for entry in ledger.present().values()},
+            (earlier, earlier._replace(file_values=None)),
+        )
+        front_end = next((form for form in forms if form.fingerprint() in found), front_end)
 
     def writer(file_rate: int) -> Writer:
         layer = front_end.layer(file_rate)

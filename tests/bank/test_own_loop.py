@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from helpers import error, needs_torchscript, results, uneven_bank, uneven_chirps
+from helpers import error, results, scripted, uneven_bank, uneven_chirps
 from hypothesis import given
 from hypothesis import strategies as st
 from test_persistence import LAYERS
@@ -187,15 +187,14 @@ def test_compiled_full_bands_grow_a_call_later_and_still_invert():
     assert widths[0] == widths[1] < widths[2] == 299 + bank.kernel_size
 
 
-@needs_torchscript
 def test_a_script_and_a_stream_follow_the_filters_too():
     layer, x = fb.Analysis(uneven_bank()), torch.randn(2000)
-    script = torch.jit.script(copy.deepcopy(layer))
+    scripts = scripted(copy.deepcopy(layer))
     with torch.no_grad():
         layer.step(x)
-        for bank in (layer.bank, script.bank):
-            bank.raw_bandwidth -= 1.4
-        got = script(x), layer.step(x)[0]
+        for each in (layer, *scripts):
+            each.bank.raw_bandwidth -= 1.4
+        got = *(script(x) for script in scripts), layer.step(x)[0]
         assert max(error(out, fb.Analysis(rebuilt(layer.bank))(x)) for out in got) < 1e-5
 
 

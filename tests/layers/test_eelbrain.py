@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import error, needs_torchscript, results
+from helpers import error, results, scripted
 
 import filterbank as fb
 from experiments.shared import eelbrain_peer
@@ -83,12 +83,11 @@ def test_its_gradients_are_the_reference_s_and_finite_on_silence(options):
     assert error(layer(x, torch.tensor([333, 700]))[0, :, :count], layer(x[0, :333])) < 1e-4
 
 
-@needs_torchscript
 @pytest.mark.slow
 def test_it_scripts_compiles_and_exports(tmp_path):
     layer = fb.presets.eelbrain(8000, 900, 3500, 3, integration_cycles=9)
     torch.compiler.reset()
-    for other in (torch.jit.script(layer), torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")):
+    for other in (*scripted(layer), torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")):
         for x in (torch.randn(2, 900), torch.randn(3, 1301)):
             assert error(other(x), layer(x)) < 1e-3
     assert export_layer(layer, tmp_path / "a.onnx") < 1e-4

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 import torch
-from helpers import error, needs_torchscript, results, uneven_bank
+from helpers import error, results, scripted, uneven_bank
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -93,12 +93,11 @@ def test_it_saves_copies_and_streams_with_pcen(kind, tmp_path):
 
 
 @KINDS
-@needs_torchscript
 @pytest.mark.slow
 def test_it_scripts_compiles_and_exports(kind, tmp_path):
     layer = kind(uneven_bank(2, f_min=900), frame_rate=128, compression="log")
     torch.compiler.reset()
-    for other in (torch.jit.script(layer), torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")):
+    for other in (*scripted(layer), torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")):
         for x in (torch.randn(2, 900), torch.randn(3, 1301)):
             assert error(other(x), layer(x)) < 1e-3
     assert export_layer(layer, tmp_path / "a.onnx") < 1e-4
