@@ -5,6 +5,7 @@ such as the kernel's length. Those decide shapes, so the module works with Pytho
 Averaging or sharding may spoil a buffer, so a state dict gets the true values anew. Files are made from the same parts.
 """
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,15 @@ from torch import Tensor, nn
 
 from ..backends import choice, modes
 from ..core.private_torch import SeesStateDicts, own_buffer
+
+# torch.compile can hand a module's id to code that it does not trace. In torch 2.11 it can't hand over the module.
+_by_id: "weakref.WeakValueDictionary[int, Persistent]" = weakref.WeakValueDictionary()
+
+
+def _heed_by_id(number: int) -> bool:
+    if (module := _by_id.get(number)) is not None:
+        module.heed_now()
+    return True
 
 
 class Persistent(SeesStateDicts):
@@ -23,6 +33,7 @@ class Persistent(SeesStateDicts):
         self._start: dict[str, Any] = {}
         self._mirrored: dict[str, Any] = {}  # what each buffer was last known to hold
         self._heeded = False  # whether they have been read on their present device
+        _by_id[id(self)] = self
 
     def reset_parameters(self) -> None:
         """Go back to the values that the constructor's arguments gave. What is frozen stays frozen."""
@@ -63,9 +74,9 @@ class Persistent(SeesStateDicts):
         Off the CPU, looking means waiting, so only the first call after a move looks. So does ``torch.compile``.
         """
         if torch.compiler.is_dynamo_compiling():
-            choice.now(Persistent._heed, self)
+            choice.now(_heed_by_id, id(self))
         elif not modes.portable() and not modes.transformed():
-            self._heed()
+            self.heed_now()
 
     def check_rebuildable(self, kind: type[nn.Module]) -> None:
         """Refuse a subclass that a file, which loads as ``kind``, would not give back whole."""
@@ -101,6 +112,7 @@ class Persistent(SeesStateDicts):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"_mirrored": {}, "_heeded": False} | state)
+        _by_id[id(self)] = self
         if "_start" not in state:  # The first two releases did not keep it, so the values in the pickle stand in.
             self._start = self.stored()
         if "_mirrored" not in state:
@@ -109,20 +121,20 @@ class Persistent(SeesStateDicts):
                     self.register_buffer(name, torch.tensor(value, device="cpu"))
             self.mirror()
 
-    def _heed(self) -> bool:
+    def heed_now(self) -> None:
+        """:meth:`heed_buffers`, where nothing is being recorded."""
         for name, known in self._mirrored.items():
             buffer = own_buffer(self, name)
             if type(buffer) is not Tensor or buffer.is_meta:
-                return False
+                return
             if not buffer.is_cpu and (self._heeded or choice.capturing(buffer.device)):
-                return False
+                return
             if (held := buffer.tolist()) != known:
                 lower = torch.tensor(known, device="cpu") - torch.tensor(held, device="cpu")
                 if lower.min() < 0 or (lower > 1 + 0.002 * buffer.cpu()).any():  # more than an average's rounding
                     self.restore({name: whole_numbers(buffer)})
                 self._mirrored[name] = held
         vars(self)["_heeded"] = True
-        return True
 
     def _put(self, state_dict: dict[str, Any], prefix: str) -> None:
         for name, value in self.stored().items():

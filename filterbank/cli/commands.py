@@ -110,7 +110,7 @@ def features(sources: list[str], out: Path, overwrite: bool, strict: bool, keep_
     """write one .npy cochleagram per audio file"""
     path = flags.get("bank", "")
     saved, bank, layout, kind = _saved(flags), _bank(flags), _taken(flags, _LAYOUT), flags.pop("layer", "cochleagram")
-    values = bank and {name: row for name, row in documents.read(path).items() if name in bank.quantities}
+    values = {name: row for name, row in documents.read(path).items() if name in bank.quantities} if bank else None
     front_end = FrontEnd(bank, layout, saved=saved, keep_channels=keep_channels, kind=kind, file_values=values, **flags)
     return extract(sources, out, front_end, overwrite=overwrite, strict=strict)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import math
 import os
 import secrets
 import shutil
@@ -151,9 +152,11 @@ def read_text(path: PathLike, limit: int) -> str:
         raise ValueError(f"{path} is {size:,} bytes, over the limit of {limit:,} for this kind of file")
     import charset_normalizer
 
-    # A threshold of 1 lets any table of symbols pass for text. Whatever is valid UTF-8 is taken for that.
-    found = charset_normalizer.from_bytes(Path(path).read_bytes(), threshold=1, cp_isolation=_ENCODINGS)
-    texts = (str(each) for each in sorted(found, key=lambda each: "utf_8" not in each.could_be_from_charset))
+    # Without a threshold, any table of symbols passes for text. The detector ranks short files badly, so UTF-8 and then
+    # Windows-1252 come first: in those, a table in a wide encoding has NULs.
+    found = charset_normalizer.from_bytes(Path(path).read_bytes(), threshold=math.inf, cp_isolation=_ENCODINGS)
+    ranked = sorted(found, key=lambda each: [name not in each.could_be_from_charset for name in _ENCODINGS[:2]])
+    texts = map(str, ranked)
     if (text := next((text for text in texts if "\0" not in text), None)) is None:
         raise ValueError(f"{path} is not a text file; if it is a workbook, save it as CSV")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")

@@ -54,6 +54,21 @@ def test_text_reads_the_same_in_every_encoding(scratch, encoding, rows_before, l
 
 
 @pytest.mark.parametrize(
+    ("label", "encoding"),
+    [
+        ("Ž°°\xa0", "cp1252"),
+        ("\xa0", "cp1252"),
+        ("🐦a🐦🐦🐦" * 9, "utf-32"),
+        ("é\xa0€ßc€µ€ Ž°€" * 9, "utf-16-be"),
+        ("b", "utf-16-be"),
+    ],
+)
+def test_a_short_or_odd_table_is_neither_misread_nor_refused(scratch, label, encoding):
+    (scratch / "a.csv").write_bytes((text := f"file,label\na0.wav,x{label}\n").encode(encoding))
+    assert read_text(scratch / "a.csv", 2**24) == text
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("time,channel\n0,5,1\n", "line 2: 3 values under 2 headings"),

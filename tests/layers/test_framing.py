@@ -46,7 +46,9 @@ def test_centred_and_aligned_frames_are_their_definition_in_every_engine_and_in_
                 parts.append(frames)
                 first_end, seen = (win - win // 2 if center else hop) + max(layer.advances or [0]), seen + len(piece)
                 assert sum(part.size(1) for part in parts) == len(range(first_end, seen + 1, hop))
-            assert error(torch.cat(parts, 1)[:, : want.size(1)], want) < 1e-4
+            got = torch.cat(parts, 1)  # It goes on into the silence, and so does the definition here.
+            assert got.size(1) >= want.size(1)
+            assert error(got, definition(layer, nn.functional.pad(x, (0, 400)))[:, : got.size(1)]) < 1e-4
     assert error(blocks.energy(x[None], evened(bank.recipe(), "auto"), layer.framing(length))[0], want) < 1e-4
 
 
