@@ -6,7 +6,7 @@ from lightning.pytorch import Trainer, callbacks
 from lightning.pytorch.plugins.io import CheckpointIO
 
 from ..training.callbacks.finish import Finish
-from ..training.checkpoints import SafeCheckpoints
+from ..training.checkpoints import SafeCheckpoints, read_checkpoint
 
 _FREEZE = "use filterbank.training.FreezeSchedule"
 
@@ -44,6 +44,16 @@ def make_trainer(options: dict[str, Any], task: Any, extras: list[Any], bar: cal
         name = options["strategy"] if isinstance(options["strategy"], str) else type(options["strategy"]).__name__
         raise ValueError(f"the strategy {name} can't be used, since it would leave the results in a child; use ddp")
     return trainer
+
+
+def without_finder(chosen: Any, data: Any, checkpoint: str) -> list[Any]:
+    """A resumed run keeps the batch size that was found. Finding it again would lose the epoch and the optimiser."""
+    kept = [callback for callback in _listed(chosen) if not isinstance(callback, callbacks.BatchSizeFinder)]
+    if len(kept) < len(_listed(chosen)):
+        data.batch_size = (
+            read_checkpoint(checkpoint).get(type(data).__qualname__, {}).get("batch_size", data.batch_size)
+        )
+    return kept
 
 
 def _fault(callback: Any, task: Any) -> str:

@@ -27,7 +27,7 @@ from ..training.data import BankData
 from ..training.reconstruct import FitBank
 from ..training.task import BankTask
 from . import layering
-from .trainer import make_trainer
+from .trainer import make_trainer, without_finder
 
 _TRAINER = {
     "default_root_dir": "runs",
@@ -175,6 +175,8 @@ class _Command(LightningCLI):
         options = built.trainer
         if options.accelerator == "auto" and str(options.devices) == "1" and self.model.prefers_cpu(data):
             options.accelerator = "cpu"
+        if command == "fit" and self.checkpoint:
+            options.callbacks = without_finder(options.callbacks, data, self.checkpoint)
         self.results = Results()
         extras = callbacks_of(self.run) if command == "fit" else [Windows(self.results), self.results]
         self.trainer = make_trainer({**options}, self.model, extras, _ProgressBar())

@@ -85,6 +85,14 @@ def own_child(module: nn.Module, name: str) -> Any:
     return module._modules.get(name) if HAS_TABLES else getattr(module, name, None)
 
 
+def forward_hooks(module: nn.Module) -> list[Any]:
+    """Those of a module and of its parts, or none if torch keeps them elsewhere."""
+    tables = (
+        vars(part).get(name, {}) for part in module.modules() for name in ("_forward_pre_hooks", "_forward_hooks")
+    )
+    return [hook for table in tables for hook in table.values()]
+
+
 def parameter_table(module: nn.Module) -> dict[str, Any]:
     """The dictionary in which a module keeps its own parameters. It needs ``HAS_TABLES``."""
     return module._parameters

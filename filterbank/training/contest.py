@@ -8,6 +8,7 @@ import numpy as np
 
 from ..algorithms.learning import PIECE
 from ..bank import Gammatone
+from ..core.private_torch import forward_hooks
 from . import control
 from .data import Batch, collate
 from .scoring import Scores, mean_scores
@@ -55,8 +56,9 @@ def _may_replace(task: BankTask, rival: dict[str, Any]) -> bool:
 
 
 def _scores(task: BankTask, bank: Gammatone, batches: Iterable[Batch], alone: bool = False) -> Scores:
-    """By a twin of the task, which has this bank in place of its own."""
-    twin = copy.deepcopy(task, {id(task.bank): copy.deepcopy(bank).to(task.bank.device)})
+    """By a twin of the task, which has this bank in place of its own. It shares hooks: a profiler's can't be copied."""
+    shared = {id(hook): hook for hook in forward_hooks(task)}
+    twin = copy.deepcopy(task, shared | {id(task.bank): copy.deepcopy(bank).to(task.bank.device)})
     twin.trainer = task.trainer
     twin.evaluate(batches, alone)
     return Scores(twin.metrics, twin.per_file)

@@ -86,7 +86,7 @@ WORK = {
 }
 # Options that work together. Those that spoil the comparison with `validate` are beside ones that only watch.
 GROUPS = [
-    ("newton", "BasePredictionWriter EarlyStopping ModelSummary strategy=single_device min_epochs=1 limit_val_batches=1.0 profiler=simple"),
+    ("newton", "BasePredictionWriter EarlyStopping ModelSummary strategy=single_device min_epochs=1 limit_val_batches=1.0 profiler=pytorch"),
     ("newton", "DeviceStatsMonitor RichProgressBar ddp val_check_interval=1 accumulate_grad_batches=2 inference_mode=false"),
     ("newton", "WeightAveraging TQDMProgressBar precision=64-true num_sanity_val_steps=2 reload_dataloaders_every_n_epochs=1"),
     ("newton", "LambdaCallback precision=bf16-mixed limit_val_batches=1 detect_anomaly=true log_every_n_steps=50 benchmark=true"),
@@ -94,7 +94,7 @@ GROUPS = [
     ("gradient", "EMAWeightAveraging LearningRateMonitor ModelCheckpoint enable_checkpointing=true gradient_clip_val=0.1 val_check_interval=0.5"),
     ("gradient", "SpikeDetection ddp_find_unused_parameters_true check_val_every_n_epoch=3 limit_train_batches=1 use_distributed_sampler=false"),
     ("gradient", "RichModelSummary precision=16-mixed limit_val_batches=0 profiler=advanced enable_autolog_hparams=false"),
-    ("classify", "GradientAccumulationScheduler OnExceptionCheckpoint logger sync_batchnorm=true num_sanity_val_steps=-1 profiler=pytorch"),
+    ("classify", "GradientAccumulationScheduler OnExceptionCheckpoint logger sync_batchnorm=true num_sanity_val_steps=-1 profiler=simple"),
     ("classify", "StochasticWeightAveraging max_time=00:01:00:00 enable_model_summary=true limit_train_batches=0.5"),
     ("classify", "ThroughputMonitor check_val_every_n_epoch=null"),
     ("classify", "val_check_interval=00:00:10:00"),
@@ -155,6 +155,9 @@ def test_an_option_works_resumes_and_repeats(tmp_path, labelled, task, options):
     assert summary(fit(tmp_path, "--config", run / "config.yaml")) == result
     resumed = fit(tmp_path, "--ckpt_path", run / "checkpoints/last.ckpt", "--trainer.max_epochs", 3)
     assert summary(resumed)["steps"] > result["steps"] > 0
+    if "BatchSizeFinder" in options:  # One more epoch, at the size that was found, and not three from the start
+        assert summary(resumed)["steps"] == min(1.5 * result["steps"], 50 if task == "newton" else 999)
+        assert (resumed / "metrics.csv").read_text().startswith((run / "metrics.csv").read_text())
 
 
 @pytest.mark.parametrize(("task", "option"), cases(REFUSED, zip(itertools.cycle(TASKS), REFUSED)))

@@ -185,7 +185,7 @@ class BankData(LightningDataModule):
         trainer: Any = self.trainer
         epochs, batches = trainer.fit_loop.epoch_progress.current, trainer.fit_loop.epoch_loop.batch_progress
         following = epochs.ready if batches.is_last_batch else epochs.processed  # current_epoch lags at an epoch's end.
-        return {"seed": self.seed, "epoch": max(following, self._resumed_at)}
+        return {"seed": self.seed, "epoch": max(following, self._resumed_at), "batch_size": self.batch_size}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.seed, self._resumed_at = state_dict["seed"], state_dict["epoch"]
