@@ -376,7 +376,8 @@ def test_penalties_func_transforms_and_checkpointing(name):
     want = gradients(layer, x, list(layer.parameters()))
     for reentrant in (False, True):
         got = gradients(lambda x, r=reentrant: checkpoint(layer, x, use_reentrant=r), x, list(layer.parameters()))
-        assert all(torch.equal(a, b) for a, b in zip(got[0] + got[1], want[0] + want[1], strict=True))
+        # The reentrant kind first runs the kernel for inference, which Numba may compile to round otherwise.
+        assert all(error(a, b) <= 1e-6 * reentrant for a, b in zip(got[0] + got[1], want[0] + want[1], strict=True))
 
 
 @pytest.mark.parametrize("kind", [Analysis, Synthesis])
