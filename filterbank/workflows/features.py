@@ -116,10 +116,8 @@ def extract(sources: Sequence[str], out: Path, front_end: FrontEnd, *, overwrite
     """Write what is not there yet, and say how it went."""
     ledger, earlier = Ledger(out), front_end._replace(as_before=True)
     if not overwrite:
-        found, forms = (
-            {entry.settings for entry in ledger.present().values()},
-            (earlier, earlier._replace(file_values=None)),
-        )
+        found = {entry.settings for entry in ledger.present().values()}
+        forms = earlier, earlier._replace(file_values=None)
         front_end = next((form for form in forms if form.fingerprint() in found), front_end)
 
     def writer(file_rate: int) -> Writer:

@@ -379,6 +379,17 @@ def test_penalties_func_transforms_and_checkpointing(name):
         # The reentrant kind first runs the kernel for inference, which Numba may compile to round otherwise.
         assert all(error(a, b) <= 1e-6 * reentrant for a, b in zip(got[0] + got[1], want[0] + want[1], strict=True))
 
+    def from_a_fixed_gradient(call):
+        layer.zero_grad()
+        out = call(audio := x.clone().requires_grad_())
+        out.backward(torch.linspace(-1, 2, out.size(-1)).expand_as(out))
+        return [out, audio.grad, *(parameter.grad for parameter in layer.parameters())]
+
+    # Its output is exactly that of inference, and its backward pass exactly the plain one.
+    got, want = map(from_a_fixed_gradient, (lambda x: checkpoint(layer, x, use_reentrant=True), layer))
+    with torch.no_grad():
+        assert all(map(torch.equal, got, [layer(x), *want[1:]]))
+
 
 @pytest.mark.parametrize("kind", [Analysis, Synthesis])
 @pytest.mark.slow
